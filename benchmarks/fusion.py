@@ -143,7 +143,7 @@ def main() -> int:
                 reports.append(runs.compare())
                 turns += reference.ask()
             reference.close()
-            medians = {side: statistics.median(turn[side] for turn in turns) for side in turns[0]}
+            medians = {side: statistics.median(turn[side] for turn in turns) for side in turns[0] if side != "kernels"}
             (options.output / name / "reference.json").write_text(json.dumps(medians))
             missed |= print_line(*judge(runs, reports, medians, options.device))
             setting = f"{'; '.join(reports[0]['devices'].values())}; torch {reports[0]['torch']}"

@@ -27,18 +27,22 @@ class Runs:
         self.compare_s: list[float] = []
         self._folder = folder
         shutil.rmtree(self.cache, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
 
     def run(self, *command: object, **variables: str) -> str:
         environment = {**self.environment, **variables}
         done = subprocess.run([*map(str, command)], capture_output=True, text=True, env=environment)
-        if done.returncode and '"kernels"' not in done.stdout:
+        with (self._folder / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(done.stderr)
+        if done.returncode and '"kernels"' not in done.stdout and '"changes"' not in done.stdout:
             raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
         if found := re.search(r"compiled and ran in ([\d.]+) s", done.stderr):
             self.compile_s = float(found[1])
         return done.stdout
 
     def torchrig(self, command: str, *words: object) -> dict[str, Any]:
-        start = [sys.executable, "-m", "torchrig", "fusion", command, "--json", "--python", sys.executable]
+        start = [sys.executable, "-m", "torchrig", "fusion", command, "--json"]
+        start += [] if command == "diff" else ["--python", sys.executable]
         return dict(json.loads(self.run(*start, *words)))
 
     def capture(self, *options: str) -> None:
@@ -59,7 +63,7 @@ class Reference:
         command = [*runs.command, "--reference", *tuned]
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=runs.environment)
 
-    def ask(self) -> list[dict[str, float]]:
+    def ask(self) -> list[dict[str, Any]]:
         """The first request has it compile, and each later one has it time some turns."""
         assert self._process.stdin is not None and self._process.stdout is not None
         print("go", file=self._process.stdin, flush=True)

@@ -3,7 +3,7 @@
 workloads.py NAME DEVICE              run the compiled step a few times
 workloads.py NAME DEVICE --reference  compile at the first line read; for each later one, print timings as JSON
 
-A file that `torchrig fusion tune` wrote may follow `--reference`.
+A file such as `torchrig fusion tune` writes may follow `--reference`, or `--with`.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ class Workload:
     trains: bool = False  # Under autocast, with an optimizer.
     dynamic: bool | None = None
     gradient: list[Any] = field(default_factory=list)
+    best: Callable[[], object] | None = None  # A step that compiles only the part that wins.
 
     def compile(self, backend: str | None) -> Callable[[], None]:
         """One step, compiled with this backend or not at all."""
@@ -125,6 +126,8 @@ KNOWN_ANSWERS: dict[str, tuple[Callable[[Any], Any], tuple[int, ...], Any]] = {
 
 def build(name: str, device: str) -> Workload:
     torch.manual_seed(0)
+    if name == "mixed":
+        return mixed(device)
     if name not in KNOWN_ANSWERS:
         return model(name, device)
     function, shape, dtype = KNOWN_ANSWERS[name]
@@ -133,8 +136,20 @@ def build(name: str, device: str) -> Workload:
     return Workload(function, [{"x": torch.randn(shape, dtype=dtype, device=device)}])
 
 
-def device_us(step: Callable[[], None]) -> float:
-    """The device time of one step, from a profile of whole steps run back to back."""
+def mixed(device: str) -> Workload:
+    """A kernel that loses and a kernel that wins, in one graph."""
+    names = ("tanh", "six-pointwise") if device == "cpu" else ("log_softmax", "softmax")
+    loser, winner = (build(name, device) for name in names)
+    x, y, compiled = loser.batches[0]["x"], winner.batches[0]["x"], torch.compile(winner.function)
+    return Workload(
+        lambda x, y: (loser.function(x), winner.function(y)),
+        [{"x": x, "y": y}],
+        best=lambda: (loser.function(x), compiled(y)),
+    )
+
+
+def device_kernels(step: Callable[[], object]) -> dict[str, tuple[float, float]]:
+    """The launches and the time of each kernel in one step, from a profile of whole steps run back to back."""
     steps = 5
     step()
     torch.cuda.synchronize()
@@ -145,10 +160,22 @@ def device_us(step: Callable[[], None]) -> float:
         torch.cuda.synchronize()
         time.sleep(0.02)
     events = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-    return float(sum(event.device_time_total for event in events if not event.is_user_annotation) / steps)
+    times: dict[str, list[float]] = {}
+    for event in events:
+        if not event.is_user_annotation:
+            times.setdefault(event.name, []).append(event.device_time_total)
+    return {name: (len(each) / steps, sum(each) / steps) for name, each in times.items()}
 
 
-def wall_us(step: Callable[[], None]) -> float:
+def time_steps(steps: dict[str, Callable[[], object]], device: str) -> dict[str, Any]:
+    if device == "cpu":
+        return {name: wall_us(step) for name, step in steps.items()}
+    kernels = {name: device_kernels(step) for name, step in steps.items()}
+    totals = {name: sum(us for _, us in each.values()) for name, each in kernels.items()}
+    return {**totals, "kernels": kernels["compiled_us"]}
+
+
+def wall_us(step: Callable[[], object]) -> float:
     samples: list[float] = []
     while len(samples) < 3 or sum(samples) < 0.2:
         start = time.perf_counter()
@@ -158,10 +185,11 @@ def wall_us(step: Callable[[], None]) -> float:
 
 
 def serve_reference(work: Workload, device: str) -> None:
-    steps = {
+    steps: dict[str, Callable[[], object]] = {
         "uncompiled_us": work.compile(None),
         "graph_us": work.compile("eager"),
         "compiled_us": work.compile("inductor"),
+        **({"best_us": work.best} if work.best else {}),
     }
     for name, step in steps.items():
         if name == "compiled_us":
@@ -172,9 +200,8 @@ def serve_reference(work: Workload, device: str) -> None:
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
     print("[]", flush=True)
-    timer, count = (wall_us, 5) if device == "cpu" else (device_us, 1)
     while sys.stdin.readline():
-        print(json.dumps([{name: timer(step) for name, step in steps.items()} for _ in range(count)]), flush=True)
+        print(json.dumps([time_steps(steps, device) for _ in range(5 if device == "cpu" else 1)]), flush=True)
         if device != "cpu":
             torch.cuda.empty_cache()
 

@@ -15,7 +15,11 @@ from torchrig.fusion import Comparison, OriginalOp, Row, Totals, ValueCheck, _tu
 from torchrig.fusion._capture import Captured, Options
 from torchrig.fusion._remedies import Remedy, apply_text, remedies_for
 
-INDEX = {"missed": {}, "calls": {op: {"op": f"aten.{op}.default", "args": [{"shape": [8]}]} for op in ("tanh", "exp")}}
+INDEX = {
+    "missed": {},
+    "configs": {},
+    "calls": {op: {"op": f"aten.{op}.default", "args": [{"shape": [8]}]} for op in ("tanh", "exp")},
+}
 
 
 def comparison(tanh_us, exp_us, status="ok"):
@@ -148,3 +152,16 @@ def test_a_real_search_mends_the_loser(cli, programs, tmp_path):
     (dump,) = tmp_path.glob("inductor_triton/tuning_*/trial-1")
     assert not any("asinh" in path.read_text() for path in dump.glob("kernels/*"))
     assert ("aten.asinh" in Path(done.json["apply"]).read_text()) == done.json["trials"][0]["kept"]
+
+
+@pytest.mark.gpu
+def test_a_real_search_on_a_gpu_finds_a_launch_that_a_fresh_process_uses(cli, programs, tmp_path):
+    done = cli("fusion", "tune", "--json", "--budget", 200, "-o", tmp_path, programs / "bad_launch.py")
+    assert done.returncode == 0, done.stderr
+    kept = [trial["change"] for trial in done.json["trials"] if trial["kept"]]
+    assert kept == ["fix the launch configuration of 1 kernel"], done.stderr
+    blocks = [
+        subprocess.run([sys.executable, programs / "bad_launch.py", *tuned], capture_output=True, check=True).stdout
+        for tuned in ([], [done.json["apply"]])
+    ]
+    assert int(blocks[0]) == 64 < int(blocks[1])

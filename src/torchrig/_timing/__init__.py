@@ -17,14 +17,14 @@ __all__ = ["Case", "Timing", "TimingError", "cores_are_contended", "time_cases"]
 
 
 def time_cases(
-    cases: Sequence[Case], device: str, *, profile: Path | None = None, budget_s: float = 15.0
+    cases: Sequence[Case], device: str, *, profile: Path | None = None, budget_s: float = 15.0, samples: int = 11
 ) -> list[Timing]:
     """Time cases that are already compiled and tuned, in turns, so that any drift hits them all alike.
 
-    A GPU's raw profile is kept at `profile`. On a CPU, sampling aims to end within `budget_s`.
+    A GPU takes `samples` of each, and its raw profile is kept at `profile`. A CPU aims to end within `budget_s`.
     """
     if device == "cpu":
         return time_on_cpu(cases, budget_s)
     if device.startswith(("cuda", "npu")):
-        return time_on_device(cases, device, profile=profile)
+        return time_on_device(cases, device, profile=profile, samples=samples)
     raise TimingError(f"there is no timer for the device {device!r}")

@@ -18,19 +18,18 @@ from .cases import Case, Timing, TimingError
 from .profilers import cuda_trace, npu_trace
 from .trace import split_at_markers
 
-_ROUNDS = 11
 _ATTEMPTS = 2
 # The profiler drops device events that seem to lie outside its window, as clock skew can make the first and last do.
 _MARGIN_S = 0.02
 
 
-def time_on_device(cases: Sequence[Case], device: str, *, profile: Path | None) -> list[Timing]:
+def time_on_device(cases: Sequence[Case], device: str, *, profile: Path | None, samples: int) -> list[Timing]:
     """`device` must be the current one."""
     kind = device.partition(":")[0]
     synchronize = getattr(torch, kind).synchronize
     # A kernel's time depends a little on what ran before it, so no case always follows the same neighbour.
     shuffler = random.Random(0)
-    order = [index for _ in range(_ROUNDS) for index in shuffler.sample(range(len(cases)), len(cases))]
+    order = [index for _ in range(samples) for index in shuffler.sample(range(len(cases)), len(cases))]
     hosts = [_host_us(case, synchronize) for case in cases]
     mark = _marker(device)
     mark()

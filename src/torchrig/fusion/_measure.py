@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def measure(
         workers += 1
         job.update(keys=waiting, peaks=measurements.peaks, profiles=os.path.abspath(profiles / f"profile-{workers}"))
         suspects: list[str] = []
-        for event in _run_worker(job, interpreter, timeout_s):
+        for event in run_worker(job, interpreter, timeout_s):
             if event["event"] == "ended" and measurements.busy and not job["busy"]:
                 job["busy"] = True
             elif event["event"] == "ended":
@@ -173,7 +173,7 @@ def _blame(how: str, suspects: list[str], job: Json, measurements: Measurements,
     measurements.results.update(dict.fromkeys(unfinished, f"the replay process {how}"))
 
 
-def _run_worker(job: Json, interpreter: Interpreter, timeout_s: int) -> Iterator[Json]:
+def run_worker(job: Json, interpreter: Interpreter, timeout_s: int) -> Generator[Json]:
     """A worker's events as they happen, and last of all how it `ended`."""
     environment = _STEADY_ALLOCATOR | interpreter.environment()
     for name in (RECORDING_VARIABLE, ASCEND_SWITCH):  # With the second, a launch would rewrite the dump's data.

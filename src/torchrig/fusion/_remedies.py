@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator, Sequence
+import inspect
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ._comparison import Comparison, OriginalOp, Row
 from ._described import Json, is_tensor
+from ._launches import FixedLaunch
 from ._page import template
+from ._target.fixed_launch import kernel_identity, with_launch
 
 _FAR_BELOW_PEAK = 0.5
 _LEAST_SHARE = 0.01  # Of the compiled total. Less could not be told from noise.
 _MANY_OPS = 8
+_AT_PEAK = 0.95
+_LEAST_KERNEL_SHARE = 0.005  # Of the time in generated kernels.
+_MOST_SEARCHED = 32
 
 
 @dataclass(frozen=True)
@@ -20,16 +27,34 @@ class Remedy:
     description: str
     eager_ops: tuple[tuple[str, tuple[int, ...]], ...] = ()  # An operation, and the shape of its first argument.
     settings: tuple[tuple[str, object], ...] = ()
+    to_search: tuple[str, ...] = ()  # The identities of kernels. The search then fills in `launches`.
+    launches: tuple[FixedLaunch, ...] = ()
 
 
-def remedies_for(comparison: Comparison, index: Json) -> list[Remedy]:
+def remedies_for(comparison: Comparison, index: Json, unsearched: Mapping[str, str] | None = None) -> list[Remedy]:
+    """`unsearched` gives the identity, by key, of each kernel whose launch configurations are yet to be searched."""
     stakes: dict[Remedy, float] = {}
     for row in comparison.kernels:
         for remedy, us in _for_row(row, index):
             stakes[remedy] = stakes.get(remedy, 0.0) + us
-    stakes = _joined(stakes)
+    stakes = {**_joined(stakes), **_launch_search(comparison, index, unsearched or {})}
     least_us = _LEAST_SHARE * comparison.totals.compiled_us
     return sorted((remedy for remedy in stakes if stakes[remedy] > least_us), key=lambda remedy: -stakes[remedy])
+
+
+def _launch_search(comparison: Comparison, index: Json, unsearched: Mapping[str, str]) -> dict[Remedy, float]:
+    """One trial for all the kernels, the costliest first. It needs no recompiling, so it goes ahead of the settings."""
+    times: Counter[str] = Counter()
+    hope_us = 0.0
+    for row in comparison.kernels if unsearched else ():
+        identity = unsearched.get(index["calls"][row.id]["kernel"])
+        if identity and row.fused_us and (row.verdict == "slower" or (row.peak_share or 0) < _AT_PEAK):
+            times[identity] += row.fused_us * row.calls  # type: ignore[assignment]
+            hope_us += 2 * max(_room_us(row), row.fused_us * row.calls / 32)
+    least_us = _LEAST_KERNEL_SHARE * sum((row.fused_us or 0) * row.calls for row in comparison.kernels)
+    chosen = tuple(identity for identity, us in times.most_common(_MOST_SEARCHED) if us >= least_us)
+    kernels = f"{len(chosen)} kernel{'s' * (len(chosen) > 1)}"
+    return {Remedy(f"find launch configurations for {kernels}", to_search=chosen): hope_us} if chosen else {}
 
 
 def _joined(stakes: dict[Remedy, float]) -> dict[Remedy, float]:
@@ -47,9 +72,7 @@ def _joined(stakes: dict[Remedy, float]) -> dict[Remedy, float]:
 
 def _for_row(row: Row, index: Json) -> Iterator[tuple[Remedy, float]]:
     """Each remedy, with the time that it could hope to save."""
-    lost_us = -(row.saved_us or 0) if row.verdict in ("slower", "added") else 0.0
-    is_slow = row.peak_share is not None and row.peak_share < _FAR_BELOW_PEAK
-    room_us = max(lost_us, (row.fused_us or 0) * row.calls * (1 - (row.peak_share or 0)) if is_slow else 0) / 4
+    lost_us, room_us = _lost_us(row), _room_us(row)
     ops = [op for op in row.original_ops if not op.recomputed]
     if row.verdict == "slower":
         for chosen, hope in ((ops, 1.0), (ops[:1], 0.5)):
@@ -70,6 +93,15 @@ def _for_row(row: Row, index: Json) -> Iterator[tuple[Remedy, float]]:
         yield _setting("triton.persistent_reductions", False), room_us
     if "_red_" in row.name and any(op.shared for op in ops):
         yield _setting("split_reductions", False), room_us
+
+
+def _lost_us(row: Row) -> float:
+    return -(row.saved_us or 0) if row.verdict in ("slower", "added") else 0.0
+
+
+def _room_us(row: Row) -> float:
+    is_slow = row.peak_share is not None and row.peak_share < _FAR_BELOW_PEAK
+    return max(_lost_us(row), (row.fused_us or 0) * row.calls * (1 - (row.peak_share or 0)) if is_slow else 0) / 4
 
 
 def _setting(name: str, value: object) -> Remedy:
@@ -93,6 +125,9 @@ def apply_text(remedies: Sequence[Remedy], comparison: Comparison) -> str:
         cpu=repr(devices["cpu"].rpartition(", ")[0] if list(devices) == ["cpu"] else None),
         settings=dict(each for remedy in remedies for each in remedy.settings),
         eager_ops=list(dict.fromkeys(each for remedy in remedies for each in remedy.eager_ops)),
+        launches=[each for remedy in remedies for each in remedy.launches],
+        launch_functions=f"{inspect.getsource(kernel_identity)}\n\n{inspect.getsource(with_launch)}",
+        dict=dict,
         tag=hashlib.sha256(repr(list(remedies)).encode()).hexdigest()[:12],
         repr=repr,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import signal
 import time
@@ -18,10 +17,11 @@ from . import _pipeline
 from ._capture import Options, capture_program
 from ._comparison import Comparison
 from ._dump import Dump
+from ._gain import Gain, gain_between
+from ._launches import find_launches, searchable_kernels
 from ._remedies import Remedy, apply_text, remedies_for
 from ._results import new_tuning_folder
 
-_LEAST_GAIN = 0.02
 _AS_GOOD_AS_EAGER = 0.97
 
 
@@ -93,7 +93,7 @@ class _Tuner:
         write_atomically(apply, apply_text((), first.comparison).encode())
         tried: set[Remedy] = set()
         try:
-            while remedy := next((r for r in remedies_for(best.comparison, best.dump.index) if r not in tried), None):
+            while remedy := next(iter(_untried(best, tried)), None):
                 self._check_time()
                 self.say(f"Trying to {remedy.description} ({self.deadline - time.monotonic():.0f} s left)")
                 trial, state = self._try(best, remedy, len(tried), tuning.after_us)
@@ -105,7 +105,7 @@ class _Tuner:
                     best, tuning.after_us = state, round(tuning.after_us - (trial.saved_us or 0), 3)
         except (KeyboardInterrupt, _OutOfTime) as stop:
             tuning.interrupted = isinstance(stop, KeyboardInterrupt)
-        tuning.untried = [r.description for r in remedies_for(best.comparison, best.dump.index) if r not in tried]
+        tuning.untried = [remedy.description for remedy in _untried(best, tried)]
         tuning.summary = _summary(tuning)
         return tuning
 
@@ -137,6 +137,8 @@ class _Tuner:
         def rejected(reason: str) -> tuple[Trial, None]:
             return Trial(change=remedy.description, kept=False, reason=reason), None
 
+        if remedy.to_search and not (remedy := self._searched(best, remedy)).launches:
+            return rejected("no other configuration was faster")
         try:
             state = self._run_with(best, remedy, self.folder / f"trial-{number + 1}")
         except TorchrigError as error:
@@ -148,15 +150,24 @@ class _Tuner:
             return rejected("it changed no kernel")
         if problem := _unlike(best, state):
             return rejected(problem)
-        gain = _gain(best.comparison, state.comparison)
-        if gain <= _noise(best.comparison, state.comparison):
-            return rejected(f"the total changed by {-gain:+.1%}, which is no gain beyond noise")
-        again = self._compare(best.dump), self._compare(state.dump)  # The first result was picked for being good.
-        if (gain := _gain(*again)) <= _noise(*again):
-            return rejected(f"a fresh measurement changed the total by {-gain:+.1%}, which is no gain beyond noise")
-        figures = {"saved_us": round(gain * now_us, 3), "compile_s": round(state.run_s - best.run_s, 1)}
-        trial = Trial(change=remedy.description, kept=True, reason=f"the total fell by {gain:.1%}", **figures)
-        return trial, replace(state, comparison=again[1])
+        if not (gain := _gain(best, state)).is_real:
+            return rejected(f"the total changed by {-gain.share:+.1%}, which is no gain beyond noise")
+        # The first result was picked for being good.
+        best, state = (replace(each, comparison=self._compare(each.dump)) for each in (best, state))
+        if not (gain := _gain(best, state)).is_real:
+            change = f"{-gain.share:+.1%}"
+            return rejected(f"a fresh measurement changed the total by {change}, which is no gain beyond noise")
+        figures = {"saved_us": round(gain.share * now_us, 3), "compile_s": round(state.run_s - best.run_s, 1)}
+        return Trial(
+            change=remedy.description, kept=True, reason=f"the total fell by {gain.share:.1%}", **figures
+        ), state
+
+    def _searched(self, best: _State, remedy: Remedy) -> Remedy:
+        deadline = (time.monotonic() + self.deadline) / 2  # The other half is for confirming what it finds.
+        interpreter = _pipeline.interpreter_for(best.dump, None)
+        found = find_launches(remedy.to_search, best.dump, best.comparison, interpreter, deadline, self.say)
+        description = f"fix the launch configuration of {len(found)} kernel{'s' * (len(found) > 1)}"
+        return Remedy(description, launches=tuple(found)) if found else remedy
 
     def _run_with(self, best: _State, remedy: Remedy, dump: Path) -> _State | None:
         """None if the program then launches just what it did before, so that any gain would be noise."""
@@ -170,6 +181,12 @@ class _Tuner:
         if _launched(captured.dump) == _launched(best.dump):
             return None
         return _State(remedies, captured.dump, self._compare(captured.dump), captured.run_s)
+
+
+def _untried(state: _State, tried: set[Remedy]) -> list[Remedy]:
+    searched = {identity for remedy in tried for identity in remedy.to_search}
+    unsearched = {key: each for key, each in searchable_kernels(state.dump).items() if each not in searched}
+    return [each for each in remedies_for(state.comparison, state.dump.index, unsearched) if each not in tried]
 
 
 def _launched(dump: Dump) -> tuple[object, ...]:
@@ -195,20 +212,8 @@ def _unlike(before: _State, after: _State) -> str | None:
     return None
 
 
-def _gain(before: Comparison, after: Comparison) -> float:
-    """Each total is taken as a share of its eager operations' time, which cancels the machine's drift."""
-    with contextlib.suppress(TypeError, ZeroDivisionError):
-        return 1 - after.totals.ratio / before.totals.ratio  # type: ignore[operator]
-    return 0.0
-
-
-def _noise(*comparisons: Comparison) -> float:
-    shares = [
-        math.hypot(*((row.fused_spread_us or 0) * row.calls for row in [*each.kernels, *each.library_calls]))
-        / (each.totals.compiled_us or math.inf)
-        for each in comparisons
-    ]
-    return max(_LEAST_GAIN, math.hypot(*shares))
+def _gain(before: _State, after: _State) -> Gain:
+    return gain_between(before.comparison, before.dump.index, after.comparison, after.dump.index)
 
 
 def _summary(tuning: Tuning) -> list[str]:

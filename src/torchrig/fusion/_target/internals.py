@@ -632,6 +632,21 @@ def start_building(builder: str, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return pending.result if hasattr(pending, "result") else lambda: pending
 
 
+def start_compile_workers() -> int:
+    """Wait for Inductor's pool, since until it is up each kernel compiles here. Returns how many compile at once."""
+    from torch._inductor import async_compile
+
+    if (count := int(async_compile.get_compile_threads())) > 1:
+        async_compile.AsyncCompile.process_pool().submit(int).result()
+        with contextlib.suppress(AttributeError):
+            async_compile.AsyncCompile.wait_pool_ready()
+    return count
+
+
+def allows_launch_value(kernel: Any, name: str, value: int) -> bool:
+    return not kernel.coordesc_tuner.value_too_large(name, value)
+
+
 def triton_launcher(kernel: Any, config: dict[str, Any] | None, device: Any) -> Callable[..., Any]:
     """Launch with the captured run's configuration. Without one, the first launch tunes."""
     launchers = getattr(kernel, "launchers", [])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import itertools
 import json
@@ -15,7 +16,7 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Callable, TextIO
 
 import torch
 
@@ -24,6 +25,7 @@ from ..._timing.peak import copy_cases, peak_gb_per_s
 from .._described import Json, device_of
 from . import settings
 from .ascend import AscendReplayer
+from .launch_search import search_launches
 from .replay import Replayer
 from .tensors import storage_sizes
 
@@ -32,18 +34,14 @@ _GPU_BATCH_SHARE = 0.3  # Of free memory. The rest is for outputs, workspaces an
 
 
 class _Worker:
-    def __init__(self, job: Json, events: TextIO) -> None:
+    def __init__(self, job: Json, report: Callable[..., None]) -> None:
         self._job = job
-        self._events = events
+        self.report = report
         self._calls: dict[str, Json] = job["dump"]["calls"]
         self._checks: dict[str, Json] = job["dump"].get("checks", {})
         folder = Path(job["folder"])
         self._replayer = AscendReplayer(folder) if job["dump"].get("ascend") else Replayer(folder, job["dump"])
         self._profiles = (Path(f"{job['profiles']}-{number}.json.gz") for number in itertools.count(1))
-
-    def report(self, event: str, **fields: Any) -> None:
-        self._events.write(json.dumps({"event": event, **fields}) + "\n")
-        self._events.flush()
 
     def run(self) -> None:
         self.report("ready", torch=str(torch.__version__))
@@ -166,8 +164,17 @@ def _device_name(device: str) -> str:
     return f"{name}, {threads} thread{'s' * (threads != 1)}"
 
 
+def _report(events: TextIO, event: str, **fields: Any) -> None:
+    events.write(json.dumps({"event": event, **fields}) + "\n")
+    events.flush()
+
+
 def main(job_file: str) -> None:
     job = json.loads(Path(job_file).read_text(encoding="utf-8"))
     with open(job["events"], "a", encoding="utf-8") as events:
-        _Worker(job, events).run()
+        report = functools.partial(_report, events)
+        if "search" in job:
+            search_launches(job, report)
+        else:
+            _Worker(job, report).run()
     os._exit(0)  # An orderly exit waits, at times for minutes, for Inductor's compile workers. They follow us anyway.

@@ -1,0 +1,49 @@
+"""What a change saves of the whole compiled workload, and whether that is more than noise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ._comparison import Comparison, Row
+from ._described import Json
+
+_LEAST_OF_CHANGED = 0.02
+_LEAST_OF_TOTAL = 0.002
+
+
+class Gain(NamedTuple):
+    """Both are shares of the compiled time before."""
+
+    share: float
+    noise: float
+
+    @property
+    def is_real(self) -> bool:
+        return self.share > self.noise
+
+
+def gain_between(before: Comparison, before_index: Json, after: Comparison, after_index: Json) -> Gain:
+    """On a GPU, a row that is the same work on both sides is left out: it could add nothing but noise."""
+    if not (before.totals.ratio and after.totals.ratio):
+        return Gain(0.0, math.inf)
+    old, new = _by_work(before, before_index), _by_work(after, after_index)
+    same = {work for work, row in old if row.device != "cpu"} & {work for work, _ in new}
+    old_rows, new_rows = ([row for work, row in rows if work not in same] for rows in (old, new))
+    old_us, new_us = (sum((row.fused_us or 0) * row.calls for row in rows) for rows in (old_rows, new_rows))
+    drift = after.totals.original_us / before.totals.original_us  # Both time the same eager operations.
+    spread_us = math.hypot(*((row.fused_spread_us or 0) * row.calls for row in [*old_rows, *new_rows]))
+    total_us = before.totals.compiled_us
+    noise_us = max(spread_us, _LEAST_OF_CHANGED * old_us, _LEAST_OF_TOTAL * total_us)
+    return Gain((old_us - new_us / drift) / total_us, noise_us / total_us)
+
+
+def _by_work(comparison: Comparison, index: Json) -> list[tuple[Hashable, Row]]:
+    def work(row: Row) -> Hashable:
+        launch = index["configs"].get(index["calls"].get(row.id, {}).get("kernel"), {})
+        return row.id, row.name, row.phase, row.calls, frozenset(launch.items())
+
+    return [
+        (work(row), row) for row in [*comparison.kernels, *comparison.library_calls] if row.verdict != "not-measured"
+    ]

@@ -1,0 +1,22 @@
+"""Giving a generated Triton kernel one launch configuration. The file that `tune` writes holds these two functions."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from typing import Any
+
+
+def kernel_identity(name: str, source: str) -> str:
+    """Its sizes, types and code. Its name changes with the rest of the graph, and so is left out."""
+    head, _, body = source.partition(f"def {name}(")
+    sizes_and_types = re.findall(r"size_hints=.*|'signature': \{.*?\}", head)
+    return hashlib.sha256(repr([*sizes_and_types, body.split()]).encode()).hexdigest()[:16]
+
+
+def with_launch(name: str, source: str, launch: dict[str, Any]) -> str:
+    """The change is made to the source, so that it reaches the compile workers and gets its own cache entries."""
+    blocks = {key: value for key, value in launch.items() if not key.startswith("num_")}
+    config = f"triton.Config({blocks}, num_warps={launch['num_warps']}, num_stages={launch['num_stages']})"
+    no_tuning = "dynamic_scale_rblock=False, coordinate_descent_tuning=False"
+    return f"{source}\n{name}.configs = [{config}]\n{name}.inductor_meta.update({no_tuning})\n"

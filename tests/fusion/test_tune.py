@@ -4,6 +4,7 @@ import ast
 import itertools
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,8 +12,9 @@ import pytest
 import torch
 
 from torchrig.errors import ProgramError
-from torchrig.fusion import Comparison, OriginalOp, Row, Totals, ValueCheck, _tune
+from torchrig.fusion import Comparison, OriginalOp, Payoff, Row, Side, Totals, ValueCheck, _tune
 from torchrig.fusion._capture import Captured, Options
+from torchrig.fusion._gain import gain_between
 from torchrig.fusion._remedies import Remedy, apply_text, remedies_for
 
 INDEX = {
@@ -22,7 +24,7 @@ INDEX = {
 }
 
 
-def comparison(tanh_us, exp_us, status="ok"):
+def comparison(tanh_us, exp_us, status="ok", elapsed_us=None):
     """Eager takes 100 us for each of two operations."""
     rows = [
         Row(
@@ -46,6 +48,13 @@ def comparison(tanh_us, exp_us, status="ok"):
         "python": "",
         "torch": str(torch.__version__),
         "dump": "",
+        "payoff": Payoff(
+            verdict="unknown",
+            summary=[],
+            uncompiled=None,
+            captured_us=200,
+            compiled=Side(sum_us=0, elapsed_us=elapsed_us),
+        ),
     }
     return Comparison(kernels=rows, library_calls=[], removed_ops=[], totals=Totals.of(rows), **setting)
 
@@ -90,6 +99,35 @@ def test_a_change_is_kept_only_if_it_helps_the_whole_twice(monkeypatch, tmp_path
     assert (tuning.eager_us, tuning.before_us) == (200, 320)
     assert (tuning.after_us, left) == ((120, ["tanh"]) if "fell" in reason else (320, []))
     assert ("Not compiling is best" in tuning.summary[-1]) != trial.kept
+
+
+@pytest.mark.parametrize(("again_us", "left"), [(500, []), (390, ["tanh"])])
+def test_a_change_that_slows_whole_calls_twice_is_rejected(monkeypatch, tmp_path, again_us, left):
+    script = [(300, 20, "ok", 400), (100, 20, "ok", 600), (300, 20, "ok", 400), (100, 20, "ok", again_us)]
+    tuning, found = search(monkeypatch, tmp_path, *script)
+    assert found == left
+    assert ("whole calls in the program took 25% longer" in tuning.trials[0].reason) == (not left)
+
+
+def test_the_costly_operation_of_a_losing_kernel_is_left_to_eager_before_the_rest():
+    losing = comparison(300, 20)
+    losing.kernels[0].original_ops.insert(0, OriginalOp(op="relu", us=150, call="relu"))
+    index = {"calls": {**INDEX["calls"], "relu": {"op": "aten.relu.default", "args": [{"shape": [8]}]}}}
+    assert [each.description for each in remedies_for(losing, index)] == [
+        "leave tanh on 8 to eager",
+        "leave relu, tanh on 8 to eager",
+    ]
+
+
+def test_on_a_gpu_the_noise_of_untouched_rows_does_not_hide_a_gain():
+    def on_gpu(kernel_us, product_us, block):
+        result = comparison(kernel_us, product_us)
+        result.kernels[:] = [replace(row, device="cuda:0", id=row.name, fused_spread_us=1) for row in result.kernels]
+        return result, {"calls": {"tanh": {"kernel": "k"}}, "configs": {"k": {"XBLOCK": block}}}
+
+    gain = gain_between(*on_gpu(100, 900, 64), *on_gpu(90, 930, 128))
+    assert gain.share == pytest.approx(0.01) and gain.noise < 0.01
+    assert gain_between(*on_gpu(100, 900, 64), *on_gpu(90, 800, 64)).share == 0
 
 
 def test_an_interrupted_search_keeps_its_best(monkeypatch, tmp_path):

@@ -11,6 +11,7 @@ from ._described import Json
 
 _LEAST_OF_CHANGED = 0.02
 _LEAST_OF_TOTAL = 0.002
+_LEAST_OF_ELAPSED = 0.05
 
 
 class Gain(NamedTuple):
@@ -18,10 +19,6 @@ class Gain(NamedTuple):
 
     share: float
     noise: float
-
-    @property
-    def is_real(self) -> bool:
-        return self.share > self.noise
 
 
 def gain_between(before: Comparison, before_index: Json, after: Comparison, after_index: Json) -> Gain:
@@ -37,6 +34,17 @@ def gain_between(before: Comparison, before_index: Json, after: Comparison, afte
     total_us = before.totals.compiled_us
     noise_us = max(spread_us, _LEAST_OF_CHANGED * old_us, _LEAST_OF_TOTAL * total_us)
     return Gain((old_us - new_us / drift) / total_us, noise_us / total_us)
+
+
+def whole_calls_loss(before: Comparison, after: Comparison) -> float | None:
+    """How much longer the compiled functions took in the program itself, if that is known and beyond noise."""
+    old, new = (each.payoff and each.payoff.compiled for each in (before, after))
+    if not (old and new and old.elapsed_us and new.elapsed_us):
+        return None
+    noise_us = max(
+        _LEAST_OF_ELAPSED * old.elapsed_us, math.hypot(*(each.elapsed_spread_us or 0 for each in (old, new)))
+    )
+    return new.elapsed_us / old.elapsed_us - 1 if new.elapsed_us - old.elapsed_us > noise_us else None
 
 
 def _by_work(comparison: Comparison, index: Json) -> list[tuple[Hashable, Row]]:

@@ -17,6 +17,12 @@ from ._target.fixed_launch import kernel_identity, with_launch
 _FAR_BELOW_PEAK = 0.5
 _LEAST_SHARE = 0.01  # Of the compiled total. Less could not be told from noise.
 _MANY_OPS = 8
+_MOST_SUSPECTS = 3
+# One instruction each. Fusing these is not what makes a kernel lose.
+_PLAIN_OPS = {
+    *("add", "sub", "rsub", "mul", "div", "neg", "abs", "relu", "threshold_backward"),
+    *("where", "masked_fill", "clamp", "clone", "_to_copy"),
+}
 _AT_PEAK = 0.95
 _LEAST_KERNEL_SHARE = 0.005  # Of the time in generated kernels.
 _MOST_SEARCHED = 32
@@ -75,7 +81,17 @@ def _for_row(row: Row, index: Json) -> Iterator[tuple[Remedy, float]]:
     lost_us, room_us = _lost_us(row), _room_us(row)
     ops = [op for op in row.original_ops if not op.recomputed]
     if row.verdict == "slower":
-        for chosen, hope in ((ops, 1.0), (ops[:1], 0.5)):
+        # The rest of the kernel may well win, so the fewest operations go first.
+        suspects = [op for op in ops if op.op not in _PLAIN_OPS] or ops[:1]
+        choices = [
+            (suspects[:1], 1.0),
+            (suspects, 0.8),
+            *(([op], 0.6) for op in suspects[1:_MOST_SUSPECTS]),
+            (ops, 0.5),
+        ]
+        for place, (chosen, hope) in enumerate(choices):
+            if any(chosen == earlier for earlier, _ in choices[:place]):
+                continue
             if chosen and all(targets := [_target(op, index) for op in chosen]):
                 names = ", ".join(dict.fromkeys(op.op for op in chosen))
                 listed = tuple(dict.fromkeys(filter(None, targets)))

@@ -17,7 +17,7 @@ from . import _pipeline
 from ._capture import Options, capture_program
 from ._comparison import Comparison
 from ._dump import Dump
-from ._gain import Gain, gain_between
+from ._gain import gain_between, whole_calls_loss
 from ._launches import find_launches, searchable_kernels
 from ._remedies import Remedy, apply_text, remedies_for
 from ._results import new_tuning_folder
@@ -59,6 +59,10 @@ class _State:
 
 class _OutOfTime(Exception):
     pass
+
+
+class _Rejected(Exception):
+    """Its text says why a change is not kept."""
 
 
 def tune(
@@ -134,53 +138,56 @@ class _Tuner:
         return _pipeline.compare(dump, _pipeline.interpreter_for(dump, None), None, self._check_time, timeout_s)
 
     def _try(self, best: _State, remedy: Remedy, number: int, now_us: float) -> tuple[Trial, _State | None]:
-        def rejected(reason: str) -> tuple[Trial, None]:
-            return Trial(change=remedy.description, kept=False, reason=reason), None
-
-        if remedy.to_search and not (remedy := self._searched(best, remedy)).launches:
-            return rejected("no other configuration was faster")
+        name = f"trial-{number + 1}"
         try:
-            state = self._run_with(best, remedy, self.folder / f"trial-{number + 1}")
-        except TorchrigError as error:
-            self._check_time()
-            if isinstance(error, ProgramError) and error.exit_code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
-                raise KeyboardInterrupt from error
-            return rejected(f"the program failed; see {self.folder / f'trial-{number + 1}.log'}")
-        if state is None:
-            return rejected("it changed no kernel")
-        if problem := _unlike(best, state):
-            return rejected(problem)
-        if not (gain := _gain(best, state)).is_real:
-            return rejected(f"the total changed by {-gain.share:+.1%}, which is no gain beyond noise")
-        # The first result was picked for being good.
-        best, state = (replace(each, comparison=self._compare(each.dump)) for each in (best, state))
-        if not (gain := _gain(best, state)).is_real:
-            change = f"{-gain.share:+.1%}"
-            return rejected(f"a fresh measurement changed the total by {change}, which is no gain beyond noise")
-        figures = {"saved_us": round(gain.share * now_us, 3), "compile_s": round(state.run_s - best.run_s, 1)}
-        return Trial(
-            change=remedy.description, kept=True, reason=f"the total fell by {gain.share:.1%}", **figures
-        ), state
+            remedy = self._searched(best, remedy) if remedy.to_search else remedy
+            state = self._run((*best.remedies, remedy), best, name, must_differ=True)
+            _real_gain(best, state, "the total changed")
+            compile_s = round(state.run_s - best.run_s, 1)
+            gain, state = self._confirm(best, state, name)
+        except _Rejected as rejection:
+            return Trial(change=remedy.description, kept=False, reason=str(rejection)), None
+        figures = {"saved_us": round(gain * now_us, 3), "compile_s": compile_s}
+        return Trial(change=remedy.description, kept=True, reason=f"the total fell by {gain:.1%}", **figures), state
 
     def _searched(self, best: _State, remedy: Remedy) -> Remedy:
         deadline = (time.monotonic() + self.deadline) / 2  # The other half is for confirming what it finds.
         interpreter = _pipeline.interpreter_for(best.dump, None)
         found = find_launches(remedy.to_search, best.dump, best.comparison, interpreter, deadline, self.say)
-        description = f"fix the launch configuration of {len(found)} kernel{'s' * (len(found) > 1)}"
-        return Remedy(description, launches=tuple(found)) if found else remedy
+        if not found:
+            raise _Rejected("it found no faster configuration")
+        kernels = f"{len(found)} kernel{'s' * (len(found) > 1)}"
+        return Remedy(f"fix the launch configuration of {kernels}", launches=tuple(found))
 
-    def _run_with(self, best: _State, remedy: Remedy, dump: Path) -> _State | None:
-        """None if the program then launches just what it did before, so that any gain would be noise."""
-        remedies = (*best.remedies, remedy)
-        write_atomically(prelude := dump.with_suffix(".py"), apply_text(remedies, best.comparison).encode())
-        options = replace(
-            self.options, prelude=str(prelude), timeout_s=self.deadline - time.monotonic(), log=dump.with_suffix(".log")
-        )
-        captured = capture_program(self.command, dump, self.interpreter, options)
-        captured.raise_if_failed()
-        if _launched(captured.dump) == _launched(best.dump):
-            return None
-        return _State(remedies, captured.dump, self._compare(captured.dump), captured.run_s)
+    def _confirm(self, best: _State, state: _State, name: str) -> tuple[float, _State]:
+        """The first result was picked for being good, so the gain is that of a fresh measurement of both sides."""
+        # Replay sees neither the host's time nor the allocator's. A launch configuration changes neither.
+        if state.remedies[-1].launches or not whole_calls_loss(best.comparison, state.comparison):
+            before, after = (replace(each, comparison=self._compare(each.dump)) for each in (best, state))
+        else:
+            before, after = (
+                self._run(best.remedies, best, f"{name}-before"),
+                self._run(state.remedies, best, f"{name}-after"),
+            )
+            if loss := whole_calls_loss(before.comparison, after.comparison):
+                raise _Rejected(f"its kernels were faster, but whole calls in the program took {loss:.0%} longer")
+        return _real_gain(before, after, "a fresh measurement changed the total"), replace(after, run_s=state.run_s)
+
+    def _run(self, remedies: tuple[Remedy, ...], best: _State, name: str, *, must_differ: bool = False) -> _State:
+        dump, log, prelude = (self.folder / f"{name}{suffix}" for suffix in ("", ".log", ".py"))
+        write_atomically(prelude, apply_text(remedies, best.comparison).encode())
+        options = replace(self.options, prelude=str(prelude), timeout_s=self.deadline - time.monotonic(), log=log)
+        try:
+            captured = capture_program(self.command, dump, self.interpreter, options)
+            captured.raise_if_failed()
+            if must_differ and _launched(captured.dump) == _launched(best.dump):
+                raise _Rejected("it changed no kernel")  # Any gain would be noise.
+            return _State(remedies, captured.dump, self._compare(captured.dump), captured.run_s)
+        except TorchrigError as error:
+            self._check_time()
+            if isinstance(error, ProgramError) and error.exit_code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+                raise KeyboardInterrupt from error
+            raise _Rejected(f"the program failed; see {log}") from error
 
 
 def _untried(state: _State, tried: set[Remedy]) -> list[Remedy]:
@@ -212,8 +219,13 @@ def _unlike(before: _State, after: _State) -> str | None:
     return None
 
 
-def _gain(before: _State, after: _State) -> Gain:
-    return gain_between(before.comparison, before.dump.index, after.comparison, after.dump.index)
+def _real_gain(before: _State, after: _State, what: str) -> float:
+    if problem := _unlike(before, after):
+        raise _Rejected(problem)
+    gain = gain_between(before.comparison, before.dump.index, after.comparison, after.dump.index)
+    if gain.share <= gain.noise:
+        raise _Rejected(f"{what} by {-gain.share:+.1%}, which is no gain beyond noise")
+    return gain.share
 
 
 def _summary(tuning: Tuning) -> list[str]:

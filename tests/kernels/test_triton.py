@@ -187,6 +187,14 @@ def test_every_tiling(index, monkeypatch):
     assert_rounded_once("geglu", random(3, 4200).chunk(2, -1))
 
 
+def test_many_rows_of_sums(monkeypatch):
+    from torchrig.kernels import _launch
+
+    monkeypatch.setattr(_launch, "_TOTAL_ROWS", 2)
+    monkeypatch.setattr(_launch, "SUMMING_TILINGS", [_launch.Tiling(128, 64, 1, steps=4)])
+    assert_rounded_once("bias_gelu", [random(37, 70), random(70)])
+
+
 def test_offsets_past_two_to_the_31():
     """Three short rows, far apart. Memory that is never touched costs nothing on a CPU."""
     x = torch.empty(2**31 + 64, dtype=torch.float16, device=DEVICE).as_strided((3, 32), (2**30 + 16, 1))
@@ -261,7 +269,9 @@ def test_more_than_two_to_the_31_elements(name):
         if mine.dim() == 2:
             torch.testing.assert_close(mine[-4:], right.bfloat16())
     if name == "bias_gelu":
-        torch.testing.assert_close(ours[2], ours[1].sum(0))
+        columns = [each[..., -64:] for each in inputs]
+        right = exact(name, columns, "none", x[:, -64:])[2]
+        torch.testing.assert_close(ours[2][-64:].double(), right, rtol=0.004, atol=1)
 
 
 @needs_gpu

@@ -2,49 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..errors import InputError
 from . import _outputs, _tuning
-from ._triton import backward_kernel, forward_kernel
+from ._triton import backward_kernel, forward_kernel, total_kernel
 from ._tuning import Tiling
 
 # Tuning chooses among these. The first is used where it cannot run.
 ELEMENTWISE_TILINGS = (
-    Tiling(2048, 2048, 4),
+    Tiling(2048, 1024, 4),
     Tiling(1024, 1024, 4),
-    Tiling(4096, 4096, 4),
+    Tiling(1024, 512, 2),
+    Tiling(2048, 2048, 4),
     Tiling(2048, 2048, 8),
-    Tiling(4096, 4096, 8),
-    Tiling(8192, 8192, 8),
+    Tiling(4096, 2048, 8),
     Tiling(4096, 1024, 4),
 )
 SUMMING_TILINGS = (
-    Tiling(2048, 512, 4, steps=32),
-    Tiling(2048, 256, 4, steps=16),
+    Tiling(4096, 1024, 4, steps=16),
+    Tiling(4096, 1024, 4, steps=32),
+    Tiling(2048, 1024, 4, steps=8),
     Tiling(2048, 1024, 4, steps=32),
-    Tiling(4096, 256, 8, steps=8),
-    Tiling(4096, 512, 8, steps=16),
-    Tiling(4096, 2048, 8, steps=64),
-    Tiling(2048, 128, 4, steps=16),
+    Tiling(2048, 2048, 4, steps=128),
+    Tiling(2048, 2048, 8, steps=128),
+    Tiling(1024, 256, 1, steps=16),
 )
+_TOTAL_ROWS, _TOTAL_COLS = 128, 32
 
 
 def forward(name: str, inputs: Sequence[Any], approximate: str) -> Any:
     out = _outputs.result(name, inputs)
     if not out.numel():
         return out
-    problem = _Problem(name, "forward", out, inputs[:1], inputs, approximate)
-    x, other = problem.matrices[0], problem.other
+    operands, strides, problem = _matrices(name, "forward", out, inputs[:1], inputs, approximate)
 
     def launch(tiling: Tiling) -> None:
-        grid, _, shape = problem.tiled(tiling)
-        forward_kernel[grid](x, other, out, x.stride(0), other.stride(0), **shape)
+        grid, _, arguments, options = _tiled(problem, tiling)
+        forward_kernel[grid](*operands, out, *strides, *arguments, **options)
 
-    problem.run(launch, ELEMENTWISE_TILINGS)
+    _run(launch, problem, ELEMENTWISE_TILINGS, out)
     return out
 
 
@@ -54,62 +55,81 @@ def backward(name: str, grad: Any, inputs: Sequence[Any], approximate: str) -> l
     grads = _outputs.gradients(name, inputs)
     if not grad.numel():
         return [each.zero_() for each in grads]
-    problem = _Problem(name, "backward", grads[0], [grad, inputs[0]], inputs, approximate)
-    (grad, x), other = problem.matrices[:2], problem.other
-    strides = grad.stride(0), x.stride(0), other.stride(0)
+    operands, strides, problem = _matrices(name, "backward", grads[0], [grad, inputs[0]], inputs, approximate)
+    has_sums, n_cols = name == "bias_gelu", problem.n_cols
 
     def launch(tiling: Tiling) -> None:
-        grid, row_blocks, shape = problem.tiled(tiling)
-        dother = x.new_empty((row_blocks, x.shape[1]), dtype=torch.float32) if name == "bias_gelu" else grads[-1]
-        backward_kernel[grid](grad, x, other, grads[0], dother, *strides, **shape)
-        if name == "bias_gelu":
-            grads[1].copy_(dother.sum(0))
+        grid, row_blocks, arguments, options = _tiled(problem, tiling)
+        dother = grad.new_empty((row_blocks, n_cols), dtype=torch.float32) if has_sums else grads[-1]
+        backward_kernel[grid](*operands, grads[0], dother, *strides, *arguments, **options)
+        if has_sums:
+            sizes = row_blocks, n_cols, _TOTAL_ROWS, _TOTAL_COLS
+            total_kernel[(-(-n_cols // _TOTAL_COLS),)](dother, grads[1], *sizes, enable_fp_fusion=True)
 
-    problem.run(launch, SUMMING_TILINGS if name == "bias_gelu" else ELEMENTWISE_TILINGS)
+    _run(launch, problem, SUMMING_TILINGS if has_sums else ELEMENTWISE_TILINGS, grad)
     return grads
 
 
-class _Problem:
-    """One pass over `out`. It reads `operands`, and the second of the `inputs` if there is one."""
+class _Problem(NamedTuple):
+    name: str
+    phase: str
+    approximate: str
+    dtypes: tuple[Any, ...]
+    n_rows: int
+    n_cols: int
 
-    def __init__(
-        self, name: str, phase: str, out: Any, operands: Sequence[Any], inputs: Sequence[Any], approximate: str
-    ) -> None:
-        if approximate not in ("none", "tanh"):
-            raise InputError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
-        self._out, self._is_backward = out, phase == "backward"
+
+def _matrices(
+    name: str, phase: str, out: Any, operands: Sequence[Any], inputs: Sequence[Any], approximate: str
+) -> tuple[list[Any], list[int], _Problem]:
+    """What one pass over `out` reads, and the strides of their rows: `operands`, and then the last of the `inputs`."""
+    if approximate not in ("none", "tanh"):
+        raise InputError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    tensors = [*operands, inputs[-1]]
+    if out.is_contiguous() and all(map(torch.Tensor.is_contiguous, tensors)):  # Each view would cost microseconds.
+        n_cols = out.shape[-1] if name == "bias_gelu" else out.numel()
+        strides = [n_cols] * len(tensors)
+    else:
         if name == "bias_gelu":
-            self.matrices = [_rows(each, out.shape[-1]) for each in operands]
-            self.other = inputs[1].contiguous()
+            tensors = [*(_rows(each, out.shape[-1]) for each in operands), inputs[1].contiguous()]
         else:
-            self.matrices = _in_memory_order(out, [*operands, *inputs[1:]])
-            self.other = self.matrices[-1]
-        dtypes = [each.dtype for each in inputs]
-        self._n_rows, self._n_cols = self.matrices[0].shape
-        self._form = {"NAME": name, "TANH": approximate == "tanh", "FLOAT32": torch.float32 in dtypes}
-        width = "flat" if self._n_rows == 1 else _bucket(min(self._n_cols, 8192))
-        self._key = (name, phase, approximate, *dtypes, _bucket(out.numel()), width)
+            tensors = _in_memory_order(out, [*operands, *inputs[1:]])
+            tensors += tensors[-1:] * (name == "gelu")
+        n_cols, strides = tensors[0].shape[1], [each.stride(0) for each in tensors]
+    dtypes = tuple([each.dtype for each in inputs])
+    return tensors, strides, _Problem(name, phase, approximate, dtypes, out.numel() // n_cols, n_cols)
 
-    def tiled(self, tiling: Tiling) -> tuple[tuple[int], int, dict[str, Any]]:
-        """The grid, the number of blocks of rows, and the kernel's arguments that follow the strides."""
-        is_flat = self._n_rows == 1
-        cols = min(tiling.elements if is_flat else tiling.widest, _bucket(self._n_cols))
-        rows = 1 if is_flat else tiling.elements // cols
-        steps = min(tiling.steps, _bucket(-(-self._n_rows // rows)))
-        row_blocks, col_blocks = -(-self._n_rows // (rows * steps)), -(-self._n_cols // cols)
-        sizes = {"n_rows": self._n_rows, "n_cols": self._n_cols, "col_blocks": col_blocks}
-        tile = {"FLAT": is_flat, "ROWS": rows, "COLS": cols}
-        # Triton 3.10 stops fusing products with sums by default, which would double the polynomial's cost.
-        options = {"num_warps": tiling.warps, "enable_fp_fusion": True}
-        tile.update({"STEPS": steps} if self._is_backward else {})
-        return (row_blocks * col_blocks,), row_blocks, {**sizes, **tile, **self._form, **options}
 
-    def run(self, launch: _tuning.Launch, tilings: Sequence[Tiling]) -> None:
-        if not self._out.is_cuda:  # Only Triton's interpreter takes these.
-            launch(tilings[0])
-            return
-        with torch.cuda.device(self._out.device):  # Triton launches on the current device, wherever the tensors are.
-            launch(_tuning.choose((self._out.device.index, *self._key), launch, tilings))
+@functools.lru_cache(maxsize=1024)
+def _tiled(problem: _Problem, tiling: Tiling) -> tuple[tuple[int], int, tuple[Any, ...], dict[str, Any]]:
+    """The grid, the number of blocks of rows, the kernel's arguments that follow the strides, and its options."""
+    n_rows, n_cols, is_flat = problem.n_rows, problem.n_cols, problem.n_rows == 1
+    cols = min(tiling.elements if is_flat else tiling.widest, _bucket(n_cols))
+    rows = 1 if is_flat else tiling.elements // cols
+    steps = min(tiling.steps, _bucket(-(-n_rows // rows)))
+    row_blocks, col_blocks = -(-n_rows // (rows * steps)), -(-n_cols // cols)
+    form = problem.name, problem.approximate == "tanh", torch.float32 in problem.dtypes
+    tile = (is_flat, rows, cols, steps) if problem.phase == "backward" else (is_flat, rows, cols)
+    # Triton 3.10 stops fusing products with sums by default, which would double the polynomial's cost.
+    options = {"num_warps": tiling.warps, "enable_fp_fusion": True}
+    return (row_blocks * col_blocks,), row_blocks, (n_rows, n_cols, col_blocks, *form, *tile), options
+
+
+def _run(launch: _tuning.Launch, problem: _Problem, tilings: Sequence[Tiling], tensor: Any) -> None:
+    if not tensor.is_cuda:  # Only Triton's interpreter takes these.
+        launch(tilings[0])
+    elif (index := tensor.get_device()) != torch.cuda.current_device():
+        with torch.cuda.device(index):  # Triton launches on the current device, wherever the tensors are.
+            _run(launch, problem, tilings, tensor)
+    else:
+        launch(_tuning.choose(_tuning_key(index, problem), launch, tilings))
+
+
+@functools.lru_cache(maxsize=1024)
+def _tuning_key(index: int, problem: _Problem) -> tuple[Any, ...]:
+    name, phase, approximate, dtypes, n_rows, n_cols = problem
+    width = "flat" if n_rows == 1 else _bucket(min(n_cols, 8192))
+    return index, name, phase, approximate, *dtypes, _bucket(n_rows * n_cols), width
 
 
 def _bucket(size: int) -> int:

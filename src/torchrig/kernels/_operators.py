@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import re
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -12,6 +14,7 @@ from . import _eager, _outputs
 _OLDEST_TRITON = (3, 2)
 # `torchrig`, except where this package is loaded under another name, beside a torchrig that may be imported too.
 _NAMESPACE = __name__.split(".")[0].lstrip("_")
+_LIBRARY = torch.library.Library(_NAMESPACE, "FRAGMENT")
 
 
 def _has_triton() -> bool:
@@ -26,36 +29,40 @@ def _has_triton() -> bool:
 HAS_TRITON = _has_triton()
 
 
+def _define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """`torch.library.custom_op` would be shorter, but its wrappers take longer than the rest of a launch."""
+    _LIBRARY.define(f"{name}{schema}", tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order])
+    _LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_LIBRARY)
+    return getattr(getattr(torch.ops, _NAMESPACE), name).default
+
+
 def _register(name: str, *inputs: str) -> Any:
     """Defines `name` and `name_backward`. The backward pass keeps only the inputs, and recomputes the rest."""
     parameters = "".join(f"Tensor {each}, " for each in inputs) + "str approximate"
-
-    def run_forward(*args: Any) -> Any:
-        from ._launch import forward
-
-        return forward(name, args[:-1], args[-1])
-
-    def run_backward(grad: Any, *args: Any) -> Any:
-        from ._launch import backward
-
-        return backward(name, grad, args[:-1], args[-1])
-
-    define = torch.library.custom_op
-    forward_op = define(f"{_NAMESPACE}::{name}", run_forward, mutates_args=(), schema=f"({parameters}) -> Tensor")
-    backward_op = define(
-        f"{_NAMESPACE}::{name}_backward",
-        run_backward,
-        mutates_args=(),
-        schema=f"(Tensor grad, {parameters}) -> Tensor[]",
+    forward_op = _define(
+        name,
+        f"({parameters}) -> Tensor",
+        lambda *args: _launch().forward(name, args[:-1], args[-1]),
+        lambda *args: _outputs.result(name, args[:-1]),
     )
-    forward_op.register_fake(lambda *args: _outputs.result(name, args[:-1]))
-    backward_op.register_fake(lambda grad, *args: _outputs.gradients(name, args[:-1]))
+    backward_op = _define(
+        f"{name}_backward",
+        f"(Tensor grad, {parameters}) -> Tensor[]",
+        lambda grad, *args: _launch().backward(name, grad, args[:-1], args[-1]),
+        lambda grad, *args: _outputs.gradients(name, args[:-1]),
+    )
 
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*inputs[:-1])
-        ctx.approximate = inputs[-1]
+    def without_gradient(*args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return forward_op(*args)
 
-    def differentiate(ctx: Any, grad: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, *args: Any) -> Any:
+        ctx.save_for_backward(*args[:-1])
+        ctx.approximate = args[-1]
+        return without_gradient(*args)
+
+    def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
         if not torch.is_grad_enabled():
             return (*backward_op(grad, *ctx.saved_tensors, ctx.approximate), None)
         # With create_graph, the gradients must be differentiable themselves. The views keep geglu(x, x)'s two apart.
@@ -65,8 +72,21 @@ def _register(name: str, *inputs: str) -> Any:
         found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True))
         return (*(next(found) if each.requires_grad else None for each in saved), None)
 
-    forward_op.register_autograd(differentiate, setup_context=save)
-    return getattr(getattr(torch.ops, _NAMESPACE), name).default
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"{_NAMESPACE}_{name}", (torch.autograd.Function,), methods)
+
+    def with_gradient(*args: Any) -> Any:
+        is_wanted = torch.is_grad_enabled() and (args[0].requires_grad or args[-2].requires_grad)
+        return function.apply(*args) if is_wanted else without_gradient(*args)
+
+    _LIBRARY.impl(name, with_gradient, "Autograd")
+    return forward_op
+
+
+@functools.cache
+def _launch() -> Any:
+    """It imports Triton's language, which takes a while and may not be there."""
+    return importlib.import_module("._launch", __package__)
 
 
 gelu = _register("gelu", "x")

@@ -35,12 +35,14 @@ def _normal_tail(a):
 def _tanh_tail(a, FLOAT32: tl.constexpr):
     """(1 - tanh(u)) / 2 = 1 / (1 + exp(2u)), where u = sqrt(2 / pi) (a + 0.044715 a^3)."""
     exponent = a * (2.302208198 + 0.1029432396 * (a * a))  # 2u / ln(2)
-    tail = 1.0 / (1.0 + tl.exp2(exponent))
     if FLOAT32:  # Near zero, the fast power and division would cost two bits. tanh's series does not.
         u = a * (0.7978845608 + 0.03567740814 * (a * a))
         s = u * u
         series = -1 / 3 + s * (2 / 15 + s * (-17 / 315 + s * (62 / 2835 + s * (-1382 / 155925 + s * 0.003592128))))
-        tail = tl.where(u < 0.4, 0.5 - 0.5 * (u + u * s * series), tail)
+        tail = tl.where(u < 0.4, 0.5 - 0.5 * (u + u * s * series), 1.0 / (1.0 + tl.exp2(exponent)))
+    else:  # A division takes five instructions, and this takes two.
+        root = tl.rsqrt(1.0 + tl.exp2(exponent))
+        tail = root * root
     return tail
 
 
@@ -126,16 +128,18 @@ def backward_kernel(
 ):
     """dx = grad * (cdf(x) + x * density(x)), and the gradient of `other` in the same pass.
 
-    This moves 3n, 3n and 5n elements. Eager moves 3n, 4n and 9n. For a bias, a program goes down STEPS tiles and
-    writes one row of column sums, which the caller adds up: atomic additions would not be reproducible.
+    This moves 3n, 3n and 5n elements. Eager moves 3n, 4n and 9n. For a bias, a program takes STEPS tiles and writes
+    one row of column sums, which `total_kernel` adds up: atomic additions would not be reproducible. Its tiles lie far
+    apart, so that the programs of one moment work on one stretch of memory.
     """
-    first_row, first_col = _corner(col_blocks, ROWS * STEPS, COLS, FLAT)
+    first_row, first_col = _corner(col_blocks, ROWS, COLS, FLAT)
+    row_step = (tl.num_programs(0) // col_blocks).to(tl.int64) * ROWS
     cols = first_col + tl.arange(0, COLS)[None, :]
     if NAME == "bias_gelu":
         bias = tl.load(other_ptr + cols, mask=cols < n_cols).to(tl.float32)
         sums = tl.zeros((ROWS, COLS), tl.float32)
-    for step in range(STEPS):
-        rows = first_row + step * ROWS + tl.arange(0, ROWS)[:, None]
+    for step in tl.range(0, STEPS, num_stages=3):  # The next tiles load while this one is computed.
+        rows = first_row + step * row_step + tl.arange(0, ROWS)[:, None]
         mask = (rows < n_rows) & (cols < n_cols)
         grad = tl.load(grad_ptr + rows * grad_stride + cols, mask=mask).to(tl.float32)
         x = tl.load(x_ptr + rows * x_stride + cols, mask=mask).to(tl.float32)
@@ -152,5 +156,19 @@ def backward_kernel(
         if NAME == "bias_gelu":
             sums += tl.where(mask, dx, 0.0)
     if NAME == "bias_gelu":
-        sums_ptr = dother_ptr + first_row // (ROWS * STEPS) * n_cols
+        sums_ptr = dother_ptr + first_row // ROWS * n_cols
         tl.store(sums_ptr + cols, tl.sum(sums, axis=0)[None, :], mask=cols < n_cols)
+
+
+@triton.jit
+def total_kernel(sums_ptr, out_ptr, n_rows, n_cols, ROWS: tl.constexpr, COLS: tl.constexpr):
+    """Adds up rows of sums, and rounds them. PyTorch would take two launches."""
+    cols = tl.program_id(0).to(tl.int64) * COLS + tl.arange(0, COLS)
+    total = tl.zeros((ROWS, COLS), tl.float32)
+    first_row = 0
+    while first_row < n_rows:
+        rows = (first_row + tl.arange(0, ROWS)[:, None]).to(tl.int64)
+        mask = (rows < n_rows) & (cols[None, :] < n_cols)
+        total += tl.load(sums_ptr + rows * n_cols + cols[None, :], mask=mask, other=0.0)
+        first_row += ROWS
+    tl.store(out_ptr + cols, tl.sum(total, axis=0), mask=cols < n_cols)

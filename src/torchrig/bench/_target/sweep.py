@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import itertools
 import statistics
+import time
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -147,6 +149,9 @@ def _peak_bytes(case: Case, device: str) -> int | None:
     """Above what was allocated before the call."""
     if device == "cpu":
         return None
+    # Memory that is freed during the call would be taken off its peak. Autograd's thread lets go of gradients late.
+    gc.collect()
+    time.sleep(0.02)
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     case.run()

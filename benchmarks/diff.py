@@ -1,4 +1,4 @@
-"""Check `torchrig fusion diff` on a GPU: two runs of GPT-2 pass its gate, and a kernel that is slowed is its top row.
+"""Check `torchrig fusion diff`: two runs of GPT-2 pass its gate, and a kernel that is slowed is its top row.
 
     python benchmarks/diff.py
 
@@ -16,24 +16,29 @@ from fusion import print_line
 from fusion_runs import Runs
 
 GATE = "10"
-SLOWED = "triton_poi_fused_cat"  # One of some 27 kernels, and about 1% of the step.
-# It gives that kernel blocks that are far too small, with no help from torchrig.
-PLANT = f"""
-from torch._inductor.async_compile import AsyncCompile
-build = AsyncCompile.triton
-def slowed(self, name, source, *args, **kwargs):
-    if name.startswith({SLOWED!r}):
-        source += f"\\n{{name}}.configs = [triton.Config(dict(XBLOCK=256), num_warps=8)]"
-    return build(self, name, source, *args, **kwargs)
-AsyncCompile.triton = slowed
+SLOWED = "embedding"  # Its kernel is one of some 27, and under 1% of the step.
+PLANT = """
+import torch
+from torch._inductor import lowering
+
+embedding = lowering.lowerings[torch.ops.aten.embedding.default]
+
+def wasteful(*args, **kwargs):
+    waste = result = embedding(*args, **kwargs)
+    for _ in range(3):
+        waste = lowering.lowerings[torch.ops.aten.sin.default](waste)
+    return lowering.add(result, lowering.mul(waste, 1e-30))
+
+lowering.lowerings[torch.ops.aten.embedding.default] = wasteful
 """
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=Path("results/diff"))
-    output = parser.parse_args().output
-    every = {name: Runs("gpt2", "cuda", output / name) for name in ("first", "again", "planted")}
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    output = (options := parser.parse_args()).output
+    every = {name: Runs("gpt2", options.device, output / name) for name in ("first", "again", "planted")}
     (plant := output / "plant.py").write_text(PLANT, encoding="utf-8")
     every["planted"].command += ["--with", str(plant)]
     with ThreadPoolExecutor() as pool:
@@ -44,7 +49,7 @@ def main() -> int:
     for name in ("again", "planted"):
         found = every[name].torchrig("diff", "--fail-over", GATE, results["first"], results[name])
         top, has_failed = found["changes"][0], bool(found["failures"])
-        is_named = top["change"] == "slower" and top["new"][0].startswith(SLOWED)
+        is_named = top["change"] == "slower" and SLOWED in top["ops"]
         cells = [name, f"{found['old_us']:,.0f}, {found['new_us']:,.0f}"]
         cells += [
             f"`{[*top['new'], *top['old']][0]}`: {top['change']}, {top['old_us']:,.0f} to {top['new_us']:,.0f} us"

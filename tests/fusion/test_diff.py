@@ -153,3 +153,15 @@ def test_a_limit_that_is_no_number_does_not_pass_everything(between):
 def test_a_damaged_result_is_named(between, broken):
     with pytest.raises(InputError, match=r"new\.json"):
         between([row("k", 50, "x")], broken)
+
+
+@pytest.mark.parametrize(
+    ("code", "block", "us", "failures"),
+    [("a.py", 512, 30, 0), ("a.py", 1024, 30, 1), ("b.py", 512, 30, 1), ("a.py", 512, 90, 1)],
+)
+def test_inductors_own_pick_of_a_launch_counts_only_in_the_total(between, code, block, us, failures):
+    rest = row("rest", 400, "mm")
+    old = {**row("cat", 20, "cat"), "code_file": "a.py", "launch": {"XBLOCK": 1024}}
+    found = between([old, rest], [{**row("cat", us, "cat"), "code_file": code, "launch": {"XBLOCK": block}}, rest])
+    assert (found.changes[0].change, len(found.failures)) == ("slower", failures)
+    assert any("another launch" in each for each in found.warnings) == ((code, block) == ("a.py", 512))

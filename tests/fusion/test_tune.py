@@ -157,7 +157,7 @@ def test_the_budget(monkeypatch, tmp_path):
 
 
 def test_the_file_works_alone_for_its_shapes_only_and_despite_a_warm_cache(tmp_path):
-    ops = tuple((f"aten.{op}.default", (64,)) for op in ("tanh", "_log_softmax", "native_dropout"))
+    ops = tuple((f"aten.{op}.default", (64,)) for op in ("tanh", "_log_softmax", "native_dropout", "cat"))
     remedy = Remedy("", ops, (("max_fusion_size", 7),))
     (tmp_path / "tuned.py").write_text(apply_text([remedy], comparison(1, 1)), encoding="utf-8")
     program = """
@@ -169,16 +169,22 @@ def eager_ops(size, function):
     with torch.profiler.profile() as profile:
         compiled(x)
     names = {each.name for each in profile.events()}
-    return sorted(names & {"aten::tanh", "aten::_log_softmax", "aten::native_dropout"})
+    return sorted(names & {"aten::tanh", "aten::_log_softmax", "aten::native_dropout", "aten::cat"})
 print(eager_ops(64, lambda x: x.tanh() + 1))
 import tuned
 print(eager_ops(64, lambda x: x.tanh().log_softmax(0)), end=" ")
 print(eager_ops(64, lambda x: x.tanh() + 1), eager_ops(32, torch.tanh))
-print(eager_ops(64, lambda x: torch.native_dropout(x, 1e-12, True)[0] + 1))
+print(eager_ops(64, lambda x: torch.native_dropout(x, 1e-12, True)[0] + 1), end=" ")
+print(*(eager_ops(size, lambda x: torch.cat([x + 1, x * 2])) for size in (64, 32)))
 print(torch._inductor.config.max_fusion_size)
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    expected = ["[]", "['aten::_log_softmax', 'aten::tanh'] ['aten::tanh'] []", "['aten::native_dropout']", "7"]
+    expected = [
+        "[]",
+        "['aten::_log_softmax', 'aten::tanh'] ['aten::tanh'] []",
+        "['aten::native_dropout'] ['aten::cat'] []",
+        "7",
+    ]
     assert done.stdout.splitlines() == expected, done.stderr
     assert "tuned for Some CPU" in done.stderr
 

@@ -23,4 +23,4 @@ x = torch.randn(2**25, device="cuda")
 for _ in range(2):
     torch.testing.assert_close(torch.compile(chain)(x), chain(x), rtol=1e-4, atol=1e-4)
 kernels = [value for module in PyCodeCache.modules for value in vars(module).values() if getattr(value, "launchers", 0)]
-print(kernels[0].launchers[0].config.kwargs["XBLOCK"])
+print(*{kernel.launchers[0].config.kwargs["XBLOCK"] for kernel in kernels})

@@ -86,6 +86,7 @@ class Row:
     peak_share: float | None = None
     values: ValueCheck | None = None
     code_file: str | None = None  # In the dump.
+    launch: dict[str, int | str] | None = None  # A Triton kernel's blocks, warps and stages.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,7 @@ class Details:
         fields.update(shapes=[each["shape"] for each in tensors], dtypes=[each["dtype"] for each in tensors])
         if "kernel" in call:
             fields["code_file"] = self._index.get("kernels", {}).get(call["kernel"], {}).get("file")
+            fields["launch"] = self._index.get("configs", {}).get(call["kernel"])
         if account.kind == "kernel":
             fields.update(self._bandwidth(account, device_of(call)), values=self._values(account))
         return fields

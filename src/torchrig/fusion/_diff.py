@@ -37,6 +37,8 @@ class _Row:
     signature: Hashable
     shapes: str
     dtypes: tuple[str, ...]
+    code: str
+    launch: str
 
 
 _Pair = tuple[list[_Row], list[_Row]]
@@ -57,6 +59,8 @@ class Change:
     # The part of a loss that neither spread nor, on a CPU, the drift of eager's own time can explain.
     sure_loss_us: float
     newly_wrong: bool
+    # The same code ran with another launch configuration. Inductor picks by the clock, so two runs can differ in this.
+    relaunched: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,13 +95,18 @@ def diff(old_path: Path, new_path: Path, fail_over: float | None) -> Diff:
         warnings.append(f"the old result is scaled by {scale:.3g}, or as each row's number of calls changed")
     if max(drift, 1 / drift) > _NOTABLE_DRIFT:
         warnings.append(f"eager's own operations take {drift:.2f}x as long, so that much is put down to the machine")
+    if names := [each.new[0] for each in changes if each.relaunched and each.change == "slower"]:
+        warnings.append(
+            f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: the same code is slower, as "
+            "Inductor picked another launch configuration. That counts only in the total, and `tune` can fix it"
+        )
     failures = []
     if fail_over is not None:
         least_us = _LEAST_WEIGHT * sum(row.us * row.calls for row in new if row.is_kernel)
         for a, b in matched:
             failures += [f"{row.name} now gives wrong values" for row in _newly_wrong(a, b)]
         for each in changes:
-            if each.old and each.sure_loss_us > max(least_us, each.old_us * fail_over / 100):
+            if each.old and not each.relaunched and each.sure_loss_us > max(least_us, each.old_us * fail_over / 100):
                 failures.append(f"{each.new[0]} takes {each.ratio:.2f}x as long")
         net_us = sum(each.sure_loss_us if each.change_us > 0 else each.change_us for each in changes)
         if net_us > old_us * fail_over / 100:
@@ -149,6 +158,8 @@ def _row(row: Json, is_kernel: bool, exact: bool) -> _Row:
         signature=(phase, tuple(sorted(atoms)), tuple(sizes)),
         shapes=repr(row.get("shapes")),
         dtypes=tuple(map(str, row.get("dtypes", ()))),
+        code=str(row.get("code_file") or ""),
+        launch=str(row.get("launch") or ""),
     )
 
 
@@ -256,7 +267,12 @@ def _change(old: list[_Row], new: list[_Row], scale: float, drift: float) -> Cha
         ratio=new_us / old_us if old_us and new else None,
         sure_loss_us=round(max(0.0, new_us - high_us - noise_us), 3) if old_us or not old else 0.0,
         newly_wrong=bool(_newly_wrong(old, new)),
+        relaunched=len(old) == len(new) == 1 and _is_relaunched(old[0], new[0]),
     )
+
+
+def _is_relaunched(old: _Row, new: _Row) -> bool:
+    return bool(old.code and old.launch and new.launch) and old.code == new.code and old.launch != new.launch
 
 
 def _unmeasured(report: Json) -> int:

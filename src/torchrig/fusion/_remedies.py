@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ._comparison import Comparison, OriginalOp, Row
@@ -15,7 +15,7 @@ from ._page import template
 from ._target.fixed_launch import kernel_identity, with_launch
 
 _FAR_BELOW_PEAK = 0.5
-_LEAST_SHARE = 0.01  # Of the compiled total. Less could not be told from noise.
+_LEAST_SHARE = {True: 0.01, False: 0.005}  # Of the compiled total, by whether on a CPU. Less would be lost in noise.
 _MANY_OPS = 8
 _MOST_SUSPECTS = 3
 # One instruction each. Fusing these is not what makes a kernel lose.
@@ -37,14 +37,18 @@ class Remedy:
     launches: tuple[FixedLaunch, ...] = ()
 
 
-def remedies_for(comparison: Comparison, index: Json, unsearched: Mapping[str, str] | None = None) -> list[Remedy]:
-    """`unsearched` gives the identity, by key, of each kernel whose launch configurations are yet to be searched."""
+def remedies_for(
+    comparison: Comparison, index: Json, searchable: Mapping[str, str] | None = None, searched: Collection[str] = ()
+) -> list[Remedy]:
+    """`searchable` has the identity, by key, of each kernel whose launch can be searched. `searched` has identities."""
     stakes: dict[Remedy, float] = {}
+    unsearched = {key: identity for key, identity in (searchable or {}).items() if identity not in searched}
     for row in comparison.kernels:
-        for remedy, us in _for_row(row, index):
+        is_searchable = bool(searchable and index["calls"][row.id]["kernel"] in searchable)
+        for remedy, us in _for_row(row, index, is_searchable):
             stakes[remedy] = stakes.get(remedy, 0.0) + us
-    stakes = {**_joined(stakes), **_launch_search(comparison, index, unsearched or {})}
-    least_us = _LEAST_SHARE * comparison.totals.compiled_us
+    stakes = {**_joined(stakes), **_launch_search(comparison, index, unsearched)}
+    least_us = _LEAST_SHARE[list(comparison.devices) == ["cpu"]] * comparison.totals.compiled_us
     return sorted((remedy for remedy in stakes if stakes[remedy] > least_us), key=lambda remedy: -stakes[remedy])
 
 
@@ -76,7 +80,7 @@ def _joined(stakes: dict[Remedy, float]) -> dict[Remedy, float]:
     return joined
 
 
-def _for_row(row: Row, index: Json) -> Iterator[tuple[Remedy, float]]:
+def _for_row(row: Row, index: Json, is_searchable: bool) -> Iterator[tuple[Remedy, float]]:
     """Each remedy, with the time that it could hope to save."""
     lost_us, room_us = _lost_us(row), _room_us(row)
     ops = [op for op in row.original_ops if not op.recomputed]
@@ -102,9 +106,11 @@ def _for_row(row: Row, index: Json) -> Iterator[tuple[Remedy, float]]:
         yield _setting("max_fusion_size", _MANY_OPS), room_us
     if row.device == "cpu" or not room_us:
         return
-    yield _setting("coordinate_descent_tuning", True), room_us
+    # These recompile everything, to cover much the same ground as the search on a replayed kernel.
+    autotuning_us = room_us / 8 if is_searchable else room_us
+    yield _setting("coordinate_descent_tuning", True), autotuning_us
     if "_poi_" in row.name:
-        yield _setting("max_autotune_pointwise", True), room_us
+        yield _setting("max_autotune_pointwise", True), autotuning_us
     if "_per_" in row.name:
         yield _setting("triton.persistent_reductions", False), room_us
     if "_red_" in row.name and any(op.shared for op in ops):
@@ -128,6 +134,7 @@ def _target(op: OriginalOp, index: Json) -> tuple[str, tuple[int, ...]] | None:
     """Only an operation that reaches Inductor as eager calls it can be left to eager."""
     call = index["calls"][op.call]
     first = next(iter(call.get("args", ())), None)
+    first = first[0] if op.op == "cat" and isinstance(first, list) and first else first
     if call.get("gradient") or op.op.endswith("_") or "::" in op.op or "batch_norm" in op.op or not is_tensor(first):
         return None
     return call["op"], tuple(first["shape"])  # type: ignore[index]

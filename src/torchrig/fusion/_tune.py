@@ -192,8 +192,8 @@ class _Tuner:
 
 def _untried(state: _State, tried: set[Remedy]) -> list[Remedy]:
     searched = {identity for remedy in tried for identity in remedy.to_search}
-    unsearched = {key: each for key, each in searchable_kernels(state.dump).items() if each not in searched}
-    return [each for each in remedies_for(state.comparison, state.dump.index, unsearched) if each not in tried]
+    remedies = remedies_for(state.comparison, state.dump.index, searchable_kernels(state.dump), searched)
+    return [each for each in remedies if each not in tried]
 
 
 def _launched(dump: Dump) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from ..errors import InputError
 from . import _eager, _operators
 
-# Below these, eager finishes before the host has launched the registered operator. benchmarks/kernels.py finds the
+# Below these, eager finishes before the host has launched the registered operator. benchmarks/gelu_kernels.py finds the
 # crossing points. The present values are estimates, from a launch of 65 us and eager's speed on an H200.
 FEWEST_ELEMENTS = {"gelu": 2**26, "bias_gelu": 2**25, "geglu": 2**25}
 _FORMS = ("none", "tanh")

@@ -8,6 +8,7 @@ program has is left alone.
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -32,6 +33,8 @@ def _load(name: str) -> Any:
 
 sys.path[:] = [entry for entry in sys.path if os.path.normcase(os.path.abspath(entry)) != os.path.normcase(_HERE)]
 if __name__ == "__main__":
+    if sys.argv[1] == "fusion":  # Collecting takes a quarter of the time of importing torch. The worker turns it on.
+        gc.disable()
     _load(f"{sys.argv[1]}._target.worker").main(sys.argv[2])
 else:
     # An older Python may be a helper of the program's, but it cannot hold a torch that capture supports.

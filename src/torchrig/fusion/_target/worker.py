@@ -9,12 +9,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import importlib
 import itertools
 import json
 import os
 import platform
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable, TextIO
 
@@ -23,7 +25,7 @@ import torch
 from ..._timing import Case, cores_are_contended, time_cases
 from ..._timing.peak import copy_cases, peak_gb_per_s
 from .._described import Json, device_of
-from . import settings
+from . import internals, settings
 from .ascend import AscendReplayer
 from .launch_search import search_launches
 from .replay import Replayer
@@ -169,8 +171,26 @@ def _report(events: TextIO, event: str, **fields: Any) -> None:
     events.flush()
 
 
+def _start_gpu(device: str) -> None:
+    with contextlib.suppress(Exception):  # It fails again, and is reported, with the first call that needs it.
+        square = torch.ones(64, 64, dtype=torch.float16, device=device)
+        torch.addmm(square[0], square, square).cpu()
+
+
+def _load_compiler(job: Json) -> None:
+    """CUDA and cuBLAS start meanwhile. Together, these are most of the time that a comparison takes."""
+    gpus = [device for device in map(device_of, job["dump"]["calls"].values()) if device.startswith("cuda")]
+    with ThreadPoolExecutor() as pool:
+        pool.map(_start_gpu, gpus[:1])
+        if not job["dump"].get("ascend"):
+            internals.register_compiler_operations()
+    gc.freeze()
+    gc.enable()
+
+
 def main(job_file: str) -> None:
     job = json.loads(Path(job_file).read_text(encoding="utf-8"))
+    _load_compiler(job)
     with open(job["events"], "a", encoding="utf-8") as events:
         report = functools.partial(_report, events)
         if "search" in job:

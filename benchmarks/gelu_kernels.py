@@ -1,6 +1,6 @@
 """Time torchrig.kernels on a GPU, beside eager, torch.compile and Liger (if liger-kernel is installed).
 
-    python benchmarks/kernels.py [--only targets|others|sizes] [--output FOLDER]
+    python benchmarks/gelu_kernels.py [--only targets|others|sizes] [--output FOLDER]
 
 It tunes afresh, prints what each tiling took, and exits 1 if a target is missed.
 """

@@ -25,7 +25,7 @@ embedding = lowering.lowerings[torch.ops.aten.embedding.default]
 
 def wasteful(*args, **kwargs):
     waste = result = embedding(*args, **kwargs)
-    for _ in range(3):
+    for _ in range(12):
         waste = lowering.lowerings[torch.ops.aten.sin.default](waste)
     return lowering.add(result, lowering.mul(waste, 1e-30))
 

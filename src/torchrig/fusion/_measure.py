@@ -211,7 +211,7 @@ def _follow(path: Path, worker: subprocess.Popen[bytes], timeout_s: int) -> Iter
                 yield json.loads(line)
             if not running or now - heard >= timeout_s:
                 return
-            time.sleep(0.1)
+            time.sleep(0.02)
 
 
 def _ending(status: int, log_file: Path) -> str:

@@ -8,7 +8,6 @@ program has is left alone.
 
 from __future__ import annotations
 
-import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -18,6 +17,7 @@ from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _ALIAS = "_torchrig_in_target"
+_WORKERS = {"fusion": "fusion._target.startup", "bench": "bench._target.worker"}
 
 
 def _execute(spec: Any) -> None:
@@ -33,9 +33,7 @@ def _load(name: str) -> Any:
 
 sys.path[:] = [entry for entry in sys.path if os.path.normcase(os.path.abspath(entry)) != os.path.normcase(_HERE)]
 if __name__ == "__main__":
-    if sys.argv[1] == "fusion":  # Collecting takes a quarter of the time of importing torch. The worker turns it on.
-        gc.disable()
-    _load(f"{sys.argv[1]}._target.worker").main(sys.argv[2])
+    _load(_WORKERS[sys.argv[1]]).main(sys.argv[2])
 else:
     # An older Python may be a helper of the program's, but it cannot hold a torch that capture supports.
     if os.environ.get("TORCHRIG_RECORDING") and sys.version_info >= (3, 9):

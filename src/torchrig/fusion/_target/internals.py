@@ -632,6 +632,11 @@ def start_building(builder: str, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return pending.result if hasattr(pending, "result") else lambda: pending
 
 
+def triton_hasher() -> Callable[[], object]:
+    """Before its first kernel, Triton hashes its own 400 MB library. The result does that, and Triton remembers it."""
+    return getattr(*_find("triton.runtime.cache:triton_key", "triton.compiler.compiler:triton_key"))  # type: ignore[no-any-return]
+
+
 def start_compile_workers() -> int:
     """Wait for Inductor's pool, since until it is up each kernel compiles here. Returns how many compile at once."""
     from torch._inductor import async_compile

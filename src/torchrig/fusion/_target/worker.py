@@ -8,26 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import gc
 import importlib
 import itertools
-import json
 import os
 import platform
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Callable, TextIO
+from typing import Callable
 
 import torch
 
 from ..._timing import Case, cores_are_contended, time_cases
 from ..._timing.peak import copy_cases, peak_gb_per_s
 from .._described import Json, device_of
-from . import internals, settings
+from . import settings
 from .ascend import AscendReplayer
-from .launch_search import search_launches
 from .replay import Replayer
 from .tensors import storage_sizes
 
@@ -35,7 +30,7 @@ _BATCH_BYTES = 2 * 2**30
 _GPU_BATCH_SHARE = 0.3  # Of free memory. The rest is for outputs, workspaces and copies of updated tensors.
 
 
-class _Worker:
+class Worker:
     def __init__(self, job: Json, report: Callable[..., None]) -> None:
         self._job = job
         self.report = report
@@ -164,37 +159,3 @@ def _device_name(device: str) -> str:
             name = found.group(1)
     threads = torch.get_num_threads()
     return f"{name}, {threads} thread{'s' * (threads != 1)}"
-
-
-def _report(events: TextIO, event: str, **fields: Any) -> None:
-    events.write(json.dumps({"event": event, **fields}) + "\n")
-    events.flush()
-
-
-def _start_gpu(device: str) -> None:
-    with contextlib.suppress(Exception):  # It fails again, and is reported, with the first call that needs it.
-        square = torch.ones(64, 64, dtype=torch.float16, device=device)
-        torch.addmm(square[0], square, square).cpu()
-
-
-def _load_compiler(job: Json) -> None:
-    """CUDA and cuBLAS start meanwhile. Together, these are most of the time that a comparison takes."""
-    gpus = [device for device in map(device_of, job["dump"]["calls"].values()) if device.startswith("cuda")]
-    with ThreadPoolExecutor() as pool:
-        pool.map(_start_gpu, gpus[:1])
-        if not job["dump"].get("ascend"):
-            internals.register_compiler_operations()
-    gc.freeze()
-    gc.enable()
-
-
-def main(job_file: str) -> None:
-    job = json.loads(Path(job_file).read_text(encoding="utf-8"))
-    _load_compiler(job)
-    with open(job["events"], "a", encoding="utf-8") as events:
-        report = functools.partial(_report, events)
-        if "search" in job:
-            search_launches(job, report)
-        else:
-            _Worker(job, report).run()
-    os._exit(0)  # An orderly exit waits, at times for minutes, for Inductor's compile workers. They follow us anyway.

@@ -103,10 +103,11 @@ def wall_us(name: str, power: int, backward: bool) -> tuple[list[float], float]:
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / 20 * 1e6
 
-    functions = [getattr(module, name) for module in (_functions, _eager, _operators)]
-    turns = [[burst(function) for function in functions] for _ in range(12)][1:]
-    low, _, high = statistics.quantiles([ours - eager for ours, eager, _ in turns], n=4)
-    return [statistics.median(each) for each in zip(*turns, strict=True)], (high - low) / 2
+    ours, eager, operator = (getattr(module, name) for module in (_functions, _eager, _operators))
+    turns = [[burst(each) for each in (ours, eager)[::order]][::order] for order in (1, -1) * 8][1:]
+    alone = [burst(operator) for _ in range(6)][1:]  # Last, since whatever follows it is slowed for a while.
+    low, _, high = statistics.quantiles([mine - theirs for mine, theirs in turns], n=4)
+    return [statistics.median(each) for each in (*zip(*turns, strict=True), alone)], (high - low) / 2
 
 
 PARTS = {"targets": targets, "others": others, "sizes": sizes}

@@ -213,9 +213,9 @@ def test_the_command_reaches_into_an_interpreter_without_torchrig(cli):
 
 @pytest.mark.gpu
 def test_the_command_on_a_gpu(cli):
-    done = cli("bench", "geglu", "--size", "8192x8192", "--dtype", "float16", "--backward", "--json")
+    done = cli("bench", "geglu", "--size", "16384x8192", "--dtype", "float16", "--backward", "--json")
     assert done.returncode == 0, done.stdout + done.stderr
     mine, reference, compiled = done.json["rows"]
     assert (mine["uses_pytorch"], mine["values"]["status"], compiled["values"]["status"]) == (False, "ok", "ok")
     assert mine["device_us"] > 0 < mine["wall_us"]
-    assert 3 * 2**27 <= mine["peak_bytes"] < reference["peak_bytes"]
+    assert 3 * 2**28 <= mine["peak_bytes"] < reference["peak_bytes"]

@@ -39,6 +39,21 @@ def test_what_goes_to_triton(name, size, dtype, has_triton, expected, monkeypatc
     assert _functions.uses_triton(name, x, x) is expected
 
 
+def test_gradients_and_odd_rows_raise_the_bar(monkeypatch):
+    monkeypatch.setattr(_functions, "_triton_supports", lambda device: True)
+    monkeypatch.setattr(_operators, "HAS_TRITON", True)
+
+    def uses(name, rows, cols, view=lambda x: x, **options):
+        x = view(torch.empty(rows, cols, dtype=torch.float16, device="meta", **options))
+        return _functions.uses_triton(name, x, x[0] if name == "bias_gelu" else x)
+
+    assert [uses("geglu", rows, 8192, requires_grad=True) for rows in (8192, 16384)] == [False, True]
+    with torch.no_grad():
+        assert uses("geglu", 8192, 8192, requires_grad=True)
+    assert [uses(name, 16385, 8193) for name in ("gelu", "bias_gelu", "geglu")] == [True, False, True]
+    assert [uses("geglu", 16384, cols, lambda x: x.chunk(2, -1)[0]) for cols in (8192, 8194)] == [True, False]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

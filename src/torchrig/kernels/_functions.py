@@ -10,8 +10,11 @@ from ..errors import InputError
 from . import _eager, _operators
 
 # Below these, eager finishes before the host has launched the registered operator. benchmarks/gelu_kernels.py finds the
-# crossing points. The present values are estimates, from a launch of 65 us and eager's speed on an H200.
+# crossing points. These leave room for a host half as fast as the one that was measured, beside an H200.
 FEWEST_ELEMENTS = {"gelu": 2**26, "bias_gelu": 2**25, "geglu": 2**25}
+# A backward pass that is written in Python costs the host 200 to 700 us.
+FEWEST_WITH_GRADIENT = 2**27
+ROW_MULTIPLE = 16  # Triton loads other rows an element at a time, and then loses to eager.
 _FORMS = ("none", "tanh")
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -65,7 +68,18 @@ def uses_triton(name: str, x: Tensor, other: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
         and x.numel() >= FEWEST_ELEMENTS[name]
+        and (torch.compiler.is_compiling() or x.numel() >= FEWEST_WITH_GRADIENT or not _needs_gradient(x, other))
+        and not (_has_rows(name, x, other) and x.shape[-1] % ROW_MULTIPLE)
     )
+
+
+def _needs_gradient(x: Tensor, other: Tensor) -> bool:
+    return bool(torch.is_grad_enabled() and (x.requires_grad or other.requires_grad))
+
+
+def _has_rows(name: str, x: Tensor, other: Tensor) -> bool:
+    """Otherwise a kernel takes the tensors as one run of elements."""
+    return name == "bias_gelu" or any(not each.is_contiguous() and each.stride(-1) == 1 for each in (x, other))
 
 
 def check_arguments(approximate: str, **tensors: object) -> None:

@@ -33,6 +33,7 @@ SUMMING_TILINGS = (
     Tiling(1024, 256, 1, steps=16),
 )
 _TOTAL_ROWS, _TOTAL_COLS = 128, 32
+_VECTOR = 16  # Triton notes whether an integer is a multiple of this, and nothing finer.
 
 
 def forward(name: str, inputs: Sequence[Any], approximate: str) -> Any:
@@ -42,8 +43,9 @@ def forward(name: str, inputs: Sequence[Any], approximate: str) -> Any:
     operands, strides, problem = _matrices(name, "forward", out, inputs[:1], inputs, approximate)
 
     def launch(tiling: Tiling) -> None:
-        grid, _, arguments, options = _tiled(problem, tiling)
-        forward_kernel[grid](*operands, out, *strides, *arguments, **options)
+        for tensors, part in _parts([*operands, out], problem):
+            grid, _, arguments, options = _tiled(part, tiling)
+            forward_kernel[grid](*tensors, *strides, *arguments, **options)
 
     _run(launch, problem, ELEMENTWISE_TILINGS, out)
     return out
@@ -56,17 +58,23 @@ def backward(name: str, grad: Any, inputs: Sequence[Any], approximate: str) -> l
     if not grad.numel():
         return [each.zero_() for each in grads]
     operands, strides, problem = _matrices(name, "backward", grads[0], [grad, inputs[0]], inputs, approximate)
-    has_sums, n_cols = name == "bias_gelu", problem.n_cols
 
     def launch(tiling: Tiling) -> None:
-        grid, row_blocks, arguments, options = _tiled(problem, tiling)
-        dother = grad.new_empty((row_blocks, n_cols), dtype=torch.float32) if has_sums else grads[-1]
-        backward_kernel[grid](*operands, grads[0], dother, *strides, *arguments, **options)
-        if has_sums:
-            sizes = row_blocks, n_cols, _TOTAL_ROWS, _TOTAL_COLS
-            total_kernel[(-(-n_cols // _TOTAL_COLS),)](dother, grads[1], *sizes, enable_fp_fusion=True)
+        for tensors, part in _parts([*operands, grads[0], grads[-1]], problem):
+            grid, _, arguments, options = _tiled(part, tiling)
+            backward_kernel[grid](*tensors, *strides, *arguments, **options)
 
-    _run(launch, problem, SUMMING_TILINGS if has_sums else ELEMENTWISE_TILINGS, grad)
+    def launch_with_sums(tiling: Tiling) -> None:
+        grid, row_blocks, arguments, options = _tiled(problem, tiling)
+        sums = grad.new_empty((row_blocks, problem.n_cols), dtype=torch.float32)
+        backward_kernel[grid](*operands, grads[0], sums, *strides, *arguments, **options)
+        sizes = row_blocks, problem.n_cols, _TOTAL_ROWS, _TOTAL_COLS
+        total_kernel[(-(-problem.n_cols // _TOTAL_COLS),)](sums, grads[1], *sizes, enable_fp_fusion=True)
+
+    if name == "bias_gelu":
+        _run(launch_with_sums, problem, SUMMING_TILINGS, grad)
+    else:
+        _run(launch, problem, ELEMENTWISE_TILINGS, grad)
     return grads
 
 
@@ -96,8 +104,19 @@ def _matrices(
             tensors = _in_memory_order(out, [*operands, *inputs[1:]])
             tensors += tensors[-1:] * (name == "gelu")
         n_cols, strides = tensors[0].shape[1], [each.stride(0) for each in tensors]
+    strides = [0] * len(strides) if n_cols == out.numel() else strides  # Triton would take an odd one for misalignment.
     dtypes = tuple([each.dtype for each in inputs])
     return tensors, strides, _Problem(name, phase, approximate, dtypes, out.numel() // n_cols, n_cols)
+
+
+def _parts(tensors: list[Any], problem: _Problem) -> list[tuple[list[Any], _Problem]]:
+    """A single row's last few elements get a launch of their own, so that the rest can be loaded in vectors."""
+    rest = problem.n_cols % _VECTOR
+    if problem.n_rows > 1 or rest in (0, problem.n_cols):
+        return [(tensors, problem)]
+    most = problem.n_cols - rest
+    ends = [each.as_strided((rest,), (1,), each.storage_offset() + most) for each in tensors]
+    return [(tensors, problem._replace(n_cols=most)), (ends, problem._replace(n_cols=rest))]
 
 
 @functools.lru_cache(maxsize=1024)

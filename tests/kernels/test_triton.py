@@ -254,6 +254,9 @@ def test_second_derivatives_and_transforms():
 
     x = random(4, 6, dtype=torch.float32).requires_grad_()
     torch.testing.assert_close(second(kernels.geglu, x), second(_eager.geglu, x))
+    grads = random(3, 4, 6, dtype=torch.float32)
+    batched = (torch.autograd.grad(each.geglu(x, x), x, grads, is_grads_batched=True) for each in (kernels, _eager))
+    torch.testing.assert_close(*batched)
     ours, theirs = (torch.func.vmap(torch.func.jacfwd(each.geglu))(x, x) for each in (kernels, _eager))
     torch.testing.assert_close(ours, theirs)
 

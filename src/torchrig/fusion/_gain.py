@@ -30,6 +30,8 @@ def gain_between(before: Comparison, before_index: Json, after: Comparison, afte
     old_rows, new_rows = ([row for work, row in rows if work not in same] for rows in (old, new))
     old_us, new_us = (sum((row.fused_us or 0) * row.calls for row in rows) for rows in (old_rows, new_rows))
     drift = after.totals.original_us / before.totals.original_us  # Both time the same eager operations.
+    if any(row.device != "cpu" for row in old_rows + new_rows):  # Device times drift too little to be given credit.
+        drift = min(drift, 1.0)
     spread_us = math.hypot(*((row.fused_spread_us or 0) * row.calls for row in [*old_rows, *new_rows]))
     total_us = before.totals.compiled_us
     noise_us = max(spread_us, _LEAST_OF_CHANGED * old_us, _LEAST_OF_TOTAL * total_us)

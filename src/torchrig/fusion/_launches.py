@@ -43,11 +43,12 @@ def find_launches(
     interpreter: Interpreter,
     deadline: float,
     say: Callable[[str], None],
-) -> list[FixedLaunch]:
-    """Raises no error for a kernel that cannot be searched: it keeps its configuration."""
+) -> tuple[list[FixedLaunch], set[str]]:
+    """What it found, and the identities that it got to. A kernel whose search fails keeps its configuration."""
     known = searchable_kernels(dump)
     waiting = {each["key"]: each for each in (_task(name, known, dump.index, comparison) for name in identities)}
     results: dict[str, Json] = {}
+    failed = set()
     while waiting and (left_s := deadline - time.monotonic()) > 0:
         job = {"folder": os.path.abspath(dump.folder), "dump": dump.index, "busy": False, "search": [*waiting.values()]}
         suspect = None
@@ -59,6 +60,7 @@ def find_launches(
                     results[event["key"]], suspect = event, None
                 elif event["event"] == "ended" and (suspect or not results):
                     what = dump.index["kernels"][suspect]["args"][0] if suspect else "any kernel"
+                    failed.add(suspect)
                     say(f"  could not finish {what}: the search {event['how']}")
                 if time.monotonic() > deadline:
                     break
@@ -66,10 +68,11 @@ def find_launches(
     better = {key: each for key, each in results.items() if each["launch"]}
     tried = sum(each["tried"] for each in results.values())
     say(f"  {len(better)} of {len(results)} kernels ran faster alone, in {tried} configurations")
-    return [
+    found = [
         FixedLaunch(known[key], dump.index["kernels"][key]["args"][0], tuple(each["launch"].items()))
         for key, each in better.items()
     ]
+    return found, {known[key] for key in {*results, *failed} if key}
 
 
 def _task(identity: str, known: dict[str, str], index: Json, comparison: Comparison) -> Json:

@@ -211,6 +211,7 @@ def _follow(path: Path, worker: subprocess.Popen[bytes], timeout_s: int) -> Iter
                 yield json.loads(line)
             if not running or now - heard >= timeout_s:
                 return
+            yield {"event": "waiting"}  # The reader may have a deadline of its own.
             time.sleep(0.02)
 
 

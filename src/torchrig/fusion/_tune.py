@@ -85,6 +85,7 @@ class _Tuner:
     options: Options
     deadline: float
     say: Callable[[str], None]
+    searched: set[str] = field(default_factory=set)  # The identities of kernels.
 
     def run(self, apply: Path) -> Tuning:
         best = first = self._start()
@@ -97,7 +98,7 @@ class _Tuner:
         write_atomically(apply, apply_text((), first.comparison).encode())
         tried: set[Remedy] = set()
         try:
-            while remedy := next(iter(_untried(best, tried)), None):
+            while remedy := next(iter(self._untried(best, tried)), None):
                 self._check_time()
                 self.say(f"Trying to {remedy.description} ({self.deadline - time.monotonic():.0f} s left)")
                 trial, state = self._try(best, remedy, len(tried), tuning.after_us)
@@ -109,7 +110,7 @@ class _Tuner:
                     best, tuning.after_us = state, round(tuning.after_us - (trial.saved_us or 0), 3)
         except (KeyboardInterrupt, _OutOfTime) as stop:
             tuning.interrupted = isinstance(stop, KeyboardInterrupt)
-        tuning.untried = [remedy.description for remedy in _untried(best, tried)]
+        tuning.untried = [remedy.description for remedy in self._untried(best, tried)]
         tuning.summary = _summary(tuning)
         return tuning
 
@@ -129,6 +130,10 @@ class _Tuner:
             raise NothingMeasuredError("nothing in the program could be measured")
         return _State((), captured.dump, comparison, captured.run_s)
 
+    def _untried(self, state: _State, tried: set[Remedy]) -> list[Remedy]:
+        remedies = remedies_for(state.comparison, state.dump.index, searchable_kernels(state.dump), self.searched)
+        return [each for each in remedies if each not in tried]
+
     def _check_time(self, *_: int) -> None:
         if time.monotonic() > self.deadline:
             raise _OutOfTime
@@ -145,7 +150,7 @@ class _Tuner:
             _real_gain(best, state, "the total changed")
             compile_s = round(state.run_s - best.run_s, 1)
             gain, state = self._confirm(best, state, name)
-        except _Rejected as rejection:
+        except (_Rejected, TorchrigError) as rejection:
             return Trial(change=remedy.description, kept=False, reason=str(rejection)), None
         figures = {"saved_us": round(gain * now_us, 3), "compile_s": compile_s}
         return Trial(change=remedy.description, kept=True, reason=f"the total fell by {gain:.1%}", **figures), state
@@ -153,9 +158,10 @@ class _Tuner:
     def _searched(self, best: _State, remedy: Remedy) -> Remedy:
         deadline = (time.monotonic() + self.deadline) / 2  # The other half is for confirming what it finds.
         interpreter = _pipeline.interpreter_for(best.dump, None)
-        found = find_launches(remedy.to_search, best.dump, best.comparison, interpreter, deadline, self.say)
+        found, reached = find_launches(remedy.to_search, best.dump, best.comparison, interpreter, deadline, self.say)
+        self.searched |= reached
         if not found:
-            raise _Rejected("it found no faster configuration")
+            raise _Rejected("it found no faster configuration" if reached else "the search failed, or ran out of time")
         kernels = f"{len(found)} kernel{'s' * (len(found) > 1)}"
         return Remedy(f"fix the launch configuration of {kernels}", launches=tuple(found))
 
@@ -190,12 +196,6 @@ class _Tuner:
             raise _Rejected(f"the program failed; see {log}") from error
 
 
-def _untried(state: _State, tried: set[Remedy]) -> list[Remedy]:
-    searched = {identity for remedy in tried for identity in remedy.to_search}
-    remedies = remedies_for(state.comparison, state.dump.index, searchable_kernels(state.dump), searched)
-    return [each for each in remedies if each not in tried]
-
-
 def _launched(dump: Dump) -> tuple[object, ...]:
     operations = Counter(call["op"] for call in dump.index["calls"].values() if "op" in call)
     return set(dump.index["kernels"]), dump.index["configs"], operations
@@ -205,15 +205,18 @@ def _wrong(state: _State) -> set[str]:
     return {row.name for row in state.comparison.kernels if row.values and row.values.status == "wrong"}
 
 
+def _unmeasured(state: _State) -> Counter[object]:
+    rows = [*state.comparison.kernels, *state.comparison.library_calls, *state.comparison.removed_ops]
+    unmeasured = [row for row in rows if row.verdict == "not-measured"]
+    return Counter((row.phase, row.calls, *sorted(op.op for op in row.original_ops)) for row in unmeasured)
+
+
 def _unlike(before: _State, after: _State) -> str | None:
     """Why the two totals may not be compared."""
     if wrong := sorted(_wrong(after) - _wrong(before)):
         return f"{wrong[0]} then gives wrong values"
-    if (
-        after.comparison.totals.unmeasured_rows > before.comparison.totals.unmeasured_rows
-        or not after.comparison.totals.ratio
-    ):
-        return "less of the work could then be measured"
+    if _unmeasured(after) != _unmeasured(before) or not after.comparison.totals.ratio:
+        return "the work that could be measured was then not the same"
     if sum(after.dump.index["missed"].values()) > sum(before.dump.index["missed"].values()):
         return "less of the work could then be captured"
     return None

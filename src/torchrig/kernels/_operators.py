@@ -63,13 +63,14 @@ def _register(name: str, *inputs: str) -> Any:
         return without_gradient(*args)
 
     def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-        if not torch.is_grad_enabled():
+        create_graph = torch.is_grad_enabled()
+        if not (create_graph or torch._C._functorch.is_legacy_batchedtensor(grad)):
             return (*backward_op(grad, *ctx.saved_tensors, ctx.approximate), None)
-        # With create_graph, the gradients must be differentiable themselves. The views keep geglu(x, x)'s two apart.
-        saved = [each.view_as(each) for each in ctx.saved_tensors]
+        with torch.enable_grad():  # The kernel's gradients can be neither differentiated nor batched.
+            saved = [each.view_as(each) for each in ctx.saved_tensors]  # The views keep geglu(x, x)'s two apart.
+            result = getattr(_eager, name)(*saved, ctx.approximate)
         wanted = [each for each in saved if each.requires_grad]
-        result = getattr(_eager, name)(*saved, ctx.approximate)
-        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True))
+        found = iter(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
         return (*(next(found) if each.requires_grad else None for each in saved), None)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

@@ -8,9 +8,9 @@ from typing import Any
 
 
 def kernel_identity(name: str, source: str) -> str:
-    """Its sizes, types and code. Its name changes with the rest of the graph, and so is left out."""
+    """Its sizes, types and code, and the split that its workspace was sized for. Its name changes with the graph."""
     head, _, body = source.partition(f"def {name}(")
-    sizes_and_types = re.findall(r"size_hints=.*|'signature': \{.*?\}", head)
+    sizes_and_types = re.findall(r"size_hints=.*|'signature': \{.*?\}|'grid_type': '\w+'|'RSPLIT_SIZE': \d+", head)
     return hashlib.sha256(repr([*sizes_and_types, body.split()]).encode()).hexdigest()[:16]
 
 

@@ -649,7 +649,8 @@ def start_compile_workers() -> int:
 
 
 def allows_launch_value(kernel: Any, name: str, value: int) -> bool:
-    return not kernel.coordesc_tuner.value_too_large(name, value)
+    limits = [getattr(kernel.coordesc_tuner, "value_too_small", None), kernel.coordesc_tuner.value_too_large]
+    return not any(exceeds(name, value) for exceeds in limits if exceeds)
 
 
 def triton_launcher(kernel: Any, config: dict[str, Any] | None, device: Any) -> Callable[..., Any]:

@@ -34,8 +34,11 @@ class LaunchSpace:
         self._fixed_elements = math.prod(map(int, re.findall(r"R\d_BLOCK: tl.constexpr = (\d+)", source)))
         self._blocks = [name for name in default if re.fullmatch(r"([XYZ]|R\d_)BLOCK", name)]
         options: dict[str, Sequence[int]] = {**dict.fromkeys(self._blocks, _BLOCKS), "num_warps": _WARPS}
-        if "RSPLIT_SIZE" in default:  # A program goes down this many rows, XBLOCK at a time.
-            options["XBLOCK"] = [size for size in _BLOCKS if default["RSPLIT_SIZE"] % size == 0]
+        if "RSPLIT_SIZE" in default:
+            # A program adds up this many rows, XBLOCK at a time. Inductor does not mask a last block that is short.
+            rows = re.search(r"^ +xnumel = (\d+)$", source, re.MULTILINE)
+            whole = math.gcd(default["RSPLIT_SIZE"], int(rows[1]) if rows else 1)
+            options["XBLOCK"] = [size for size in _BLOCKS if whole % size == 0]
             options["NUM_STAGES"] = _STAGES
         self._values = {
             name: sorted({default[name], *(value for value in values if is_allowed(name, value))})

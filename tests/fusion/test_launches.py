@@ -1,0 +1,170 @@
+"""The search for launch configurations, on four kernels of GPT-2 as torch 2.11 generated them for an H200."""
+
+import gzip
+import json
+import math
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchrig.fusion import Comparison, Row, Totals, _launches
+from torchrig.fusion._dump import Dump
+from torchrig.fusion._launches import FixedLaunch, find_launches, searchable_kernels
+from torchrig.fusion._remedies import Remedy, apply_text, remedies_for
+from torchrig.fusion._target.fixed_launch import kernel_identity
+from torchrig.fusion._target.launch_search import _is_close, best_place
+from torchrig.fusion._target.launch_space import LaunchSpace, is_searchable
+
+RECORDED = json.loads(gzip.decompress((Path(__file__).parents[1] / "fixtures/h200-kernels.json.gz").read_bytes()))
+RECORDED.append(
+    {**RECORDED[-1], "name": "again", "source": RECORDED[-1]["source"].replace(RECORDED[-1]["name"], "again")}
+)
+CAT, SUM, MIXED_ORDER, NORM, SAME_NORM = KERNELS = [SimpleNamespace(**each) for each in RECORDED]
+
+
+@given(st.sampled_from(KERNELS), st.sampled_from([64, 1024, 4096]), st.lists(st.integers(0, 99), max_size=12))
+def test_no_walk_leaves_the_limits(kernel, limit, choices):
+    space = LaunchSpace(kernel.source, kernel.launch, lambda name, value: "BLOCK" not in name or value <= limit)
+    launch = kernel.launch
+    for choice in choices:
+        options = [*space.near(launch), *space.far()]
+        launch = options[choice % len(options)]
+        blocks = {name: value for name, value in launch.items() if "BLOCK" in name}
+        assert launch.keys() == kernel.launch.keys()
+        assert all(size.bit_count() == 1 and size <= max(limit, kernel.launch[name]) for name, size in blocks.items())
+        row = 1 if kernel in (CAT, SUM) else 1024
+        assert math.prod(blocks.values()) * row <= 64 * 32 * launch["num_warps"]
+        if kernel is MIXED_ORDER:  # Its workspace was sized for this.
+            assert launch["RSPLIT_SIZE"] == 16 >= launch["XBLOCK"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("'Grid1D'", "'CooperativeReductionGrid'"),
+        ("'grid_type': 'Grid1D', ", ""),
+        ("heuristics.reduction(", "heuristics.split_scan("),
+        ("heuristics.reduction(", "heuristics.user_autotune("),
+    ],
+)
+def test_kernels_that_are_tied_to_their_blocks_are_not_searched(old, new):
+    assert all(is_searchable(kernel.source) for kernel in KERNELS)
+    assert not is_searchable(SUM.source.replace(old, new))
+
+
+def test_a_kernel_is_known_by_its_code_and_types_and_not_by_its_name():
+    identities = [kernel_identity(kernel.name, kernel.source) for kernel in KERNELS]
+    assert len(set(identities)) == 4 and identities[3] == identities[4]
+    assert (
+        kernel_identity(CAT.name, CAT.source.replace("'max_autotune': False", "'max_autotune': True")) == identities[0]
+    )
+    assert kernel_identity(CAT.name, CAT.source.replace("*bf16", "*fp16")) != identities[0]
+    other_split = MIXED_ORDER.source.replace("'RSPLIT_SIZE': 16", "'RSPLIT_SIZE': 32")
+    assert kernel_identity(MIXED_ORDER.name, other_split) != identities[2]
+
+
+@pytest.mark.parametrize(("rows", "sizes"), [("xnumel = 8192", {1, 2}), ("xnumel = 8191", {1}), ("", {1})])
+def test_a_sum_down_the_rows_never_gets_a_short_last_block(rows, sizes):
+    space = LaunchSpace(MIXED_ORDER.source.replace("xnumel = 8192", rows), MIXED_ORDER.launch, lambda *args: True)
+    assert {launch["XBLOCK"] for launch in space.near(MIXED_ORDER.launch)} == sizes
+
+
+@pytest.mark.parametrize(
+    ("best", "candidate", "place"),
+    [
+        ((10, 20), (8, 18), 2),
+        ((10, 20), (9.9, 19.8), 0),  # Too little.
+        ((10, 20), (5, 21), 0),  # It gains only while the cache is warm.
+        ((8, 18), (8, 17.9), 1),
+        ((11, 20), (12, 22), 0),  # The best so far was luck.
+    ],
+)
+def test_a_candidate_must_win_clearly_and_lose_in_neither_state_of_the_cache(best, candidate, place):
+    assert best_place([(10, 20), best, candidate]) == place
+
+
+def test_values_may_differ_by_the_order_of_a_sum_and_no_more():
+    x = torch.randn(256, 4096, generator=torch.Generator().manual_seed(0))
+    assert _is_close(x.sum(1), x.view(256, 64, 64).sum(1).sum(1))
+    assert not _is_close(x.sum(1), x[:, 1:].sum(1))
+    assert not _is_close(x.argmax(1), x[:, :2048].argmax(1))
+    assert _is_close(x.log(), x.log())
+
+
+@pytest.fixture
+def captured(tmp_path):
+    index = {"kernels": {}, "configs": {}, "calls": {}}
+    for key, kernel in zip("abcde", KERNELS, strict=True):
+        (tmp_path / key).write_bytes(kernel.source.encode())
+        index["kernels"][key], index["configs"][key] = {"file": key, "args": [kernel.name]}, kernel.launch
+        index["calls"][key.upper()] = {"kernel": key}
+    alike = {"phase": "forward", "device": "cuda:0", "calls": 4, "original_us": 99, "original_ops": [], "ratio": 0.5}
+    rows = [
+        Row(id=call, name=kernel.name, fused_us=us, peak_share=share, verdict="faster", **alike)
+        for call, kernel, us, share in zip("ABCDE", KERNELS, (50, 40, 90, 10, 20), (0.4, 0.4, 1, 0.4, 0.4), strict=True)
+    ]
+    setting = {"devices": {"cuda:0": "H200"}, "method": "", "python": "", "torch": str(torch.__version__), "dump": ""}
+    return Dump(tmp_path, index), Comparison(
+        kernels=rows, library_calls=[], removed_ops=[], totals=Totals.of(rows), **setting
+    )
+
+
+def test_each_kernel_below_the_peak_is_searched_once(captured):
+    dump, comparison = captured
+    known = searchable_kernels(dump)
+    first = remedies_for(comparison, dump.index, known)[0]
+    assert first.to_search == (known["a"], known["b"], known["e"])
+    assert not any(each.to_search for each in remedies_for(comparison, dump.index, known, first.to_search))
+
+
+def test_a_candidate_that_crashes_the_search_costs_only_its_kernel(captured, monkeypatch):
+    dump, comparison = captured
+    jobs, said = [], []
+
+    def worker(job, interpreter, timeout_s):
+        jobs.append([each["key"] for each in job["search"]])
+        for key in jobs[-1]:
+            yield {"event": "preparing", "key": key}
+            if key == "b":
+                yield {"event": "ended", "how": "crashed (Aborted)"}
+                return
+            yield {"event": "searched", "key": key, "launch": {"XBLOCK": 2}, "tried": 7}
+        yield {"event": "ended", "how": "exited with code 0"}
+
+    monkeypatch.setattr(_launches, "run_worker", worker)
+    known = searchable_kernels(dump)
+    found, reached = find_launches(
+        [known[key] for key in "abd"], dump, comparison, None, time.monotonic() + 999, said.append
+    )
+    assert reached == {known[key] for key in "abd"}
+    assert jobs == [["a", "b", "e"], ["e"]]
+    assert [each.name for each in found] == [CAT.name, SAME_NORM.name]
+    assert SUM.name in said[0] and "crashed" in said[0]
+
+
+def test_the_file_changes_the_launch_of_its_kernels_alone(captured, tmp_path):
+    launch = FixedLaunch(
+        kernel_identity(NORM.name, NORM.source), NORM.name, (("XBLOCK", 2), ("num_warps", 4), ("num_stages", 1))
+    )
+    (tmp_path / "tuned.py").write_text(apply_text([Remedy("", launches=(launch,))], captured[1]), encoding="utf-8")
+    program = """
+import json, sys
+from torch._inductor.async_compile import AsyncCompile
+AsyncCompile.triton = lambda self, name, source, device_str: source
+import tuned
+for each in json.load(sys.stdin):
+    print(AsyncCompile().triton(each["name"], each["source"], device_str="cuda").partition(".configs = ")[2][:57])
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, input=json.dumps(RECORDED), capture_output=True, text=True
+    )
+    fixed = "[triton.Config({'XBLOCK': 2}, num_warps=4, num_stages=1)]"
+    assert [line for line in done.stdout.splitlines() if line.startswith("[")] == [fixed] * 2, done.stderr
+    assert "tuned for H200" in done.stderr

@@ -67,7 +67,8 @@ def find_launches(
         waiting = {key: each for key, each in waiting.items() if suspect and key != suspect and key not in results}
     better = {key: each for key, each in results.items() if each["launch"]}
     tried = sum(each["tried"] for each in results.values())
-    say(f"  {len(better)} of {len(results)} kernels ran faster alone, in {tried} configurations")
+    if results:
+        say(f"  {len(better)} of {len(results)} kernels ran faster alone, in {tried} configurations")
     found = [
         FixedLaunch(known[key], dump.index["kernels"][key]["args"][0], tuple(each["launch"].items()))
         for key, each in better.items()

@@ -11,8 +11,8 @@ from . import _eager, _operators
 
 # Below these, eager finishes before the host has launched the registered operator. benchmarks/gelu_kernels.py finds the
 # crossing points. These leave room for a host half as fast as the one that was measured, beside an H200.
-FEWEST_ELEMENTS = {"gelu": 2**26, "bias_gelu": 2**25, "geglu": 2**25}
-# A backward pass that is written in Python costs the host 200 to 700 us.
+FEWEST_ELEMENTS = {"gelu": 2**26, "bias_gelu": 2**25, "geglu": 2**26}
+# A backward pass that is written in Python costs the host 200 to 1,000 us.
 FEWEST_WITH_GRADIENT = 2**27
 ROW_MULTIPLE = 16  # Triton loads other rows an element at a time, and then loses to eager.
 _FORMS = ("none", "tanh")

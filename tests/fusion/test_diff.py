@@ -165,3 +165,10 @@ def test_inductors_own_pick_of_a_launch_counts_only_in_the_total(between, code, 
     found = between([old, rest], [{**row("cat", us, "cat"), "code_file": code, "launch": {"XBLOCK": block}}, rest])
     assert (found.changes[0].change, len(found.failures)) == ("slower", failures)
     assert any("another launch" in each for each in found.warnings) == ((code, block) == ("a.py", 512))
+
+
+def test_two_recorded_cold_runs_pass_the_gate_and_a_third_with_wasted_work_fails(between):
+    runs = json.loads(gzip.decompress((Path(__file__).parents[1] / "fixtures/h200-gpt2-runs.json.gz").read_bytes()))
+    again, planted = (between(runs["first"], runs[name], 5) for name in ("again", "planted"))
+    assert ({each.change for each in again.changes}, again.failures) == ({"same"}, [])
+    assert "embedding" in planted.changes[0].ops and planted.changes[0].new[0] in planted.failures[0]

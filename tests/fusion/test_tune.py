@@ -123,14 +123,15 @@ def test_on_a_gpu_the_noise_of_untouched_rows_does_not_hide_a_gain():
     def on_gpu(kernel_us, product_us, block):
         result = comparison(kernel_us, product_us)
         result.kernels[:] = [replace(row, device="cuda:0", id=row.name, fused_spread_us=1) for row in result.kernels]
-        return result, {"calls": {"tanh": {"kernel": "k"}}, "configs": {"k": {"XBLOCK": block}}}
+        result.kernels[0] = replace(result.kernels[0], launch={"XBLOCK": block})
+        return result
 
-    gain = gain_between(*on_gpu(100, 900, 64), *on_gpu(90, 930, 128))
+    gain = gain_between(on_gpu(100, 900, 64), on_gpu(90, 930, 128))
     assert gain.share == pytest.approx(0.01) and gain.noise < 0.01
-    assert gain_between(*on_gpu(100, 900, 64), *on_gpu(90, 800, 64)).share == 0
-    same, index = on_gpu(100, 900, 128)
+    assert gain_between(on_gpu(100, 900, 64), on_gpu(90, 800, 64)).share == 0
+    same = on_gpu(100, 900, 128)
     slower_eager = replace(same, totals=replace(same.totals, original_us=220))
-    assert gain_between(*on_gpu(100, 900, 64), slower_eager, index).share == 0
+    assert gain_between(on_gpu(100, 900, 64), slower_eager).share == 0
 
 
 def test_an_interrupted_search_keeps_its_best(monkeypatch, tmp_path):

@@ -55,6 +55,12 @@ def time_on_device(cases: Sequence[Case], device: str, *, profile: Path | None, 
     ]
 
 
+def wait_for(device: str) -> None:
+    """`device` must be the current one."""
+    if device != "cpu":
+        getattr(torch, device.partition(":")[0]).synchronize()
+
+
 def moved(tensor: Any, device: str) -> Any:
     return tensor.npu() if device.startswith("npu") else tensor.to(device)
 

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ._comparison import Comparison, Row
-from ._described import Json
 
 _LEAST_OF_CHANGED = 0.02
 _LEAST_OF_TOTAL = 0.002
@@ -21,11 +20,11 @@ class Gain(NamedTuple):
     noise: float
 
 
-def gain_between(before: Comparison, before_index: Json, after: Comparison, after_index: Json) -> Gain:
+def gain_between(before: Comparison, after: Comparison) -> Gain:
     """On a GPU, a row that is the same work on both sides is left out: it could add nothing but noise."""
     if not (before.totals.ratio and after.totals.ratio):
         return Gain(0.0, math.inf)
-    old, new = _by_work(before, before_index), _by_work(after, after_index)
+    old, new = _by_work(before), _by_work(after)
     same = {work for work, row in old if row.device != "cpu"} & {work for work, _ in new}
     old_rows, new_rows = ([row for work, row in rows if work not in same] for rows in (old, new))
     old_us, new_us = (sum((row.fused_us or 0) * row.calls for row in rows) for rows in (old_rows, new_rows))
@@ -49,10 +48,9 @@ def whole_calls_loss(before: Comparison, after: Comparison) -> float | None:
     return new.elapsed_us / old.elapsed_us - 1 if new.elapsed_us - old.elapsed_us > noise_us else None
 
 
-def _by_work(comparison: Comparison, index: Json) -> list[tuple[Hashable, Row]]:
+def _by_work(comparison: Comparison) -> list[tuple[Hashable, Row]]:
     def work(row: Row) -> Hashable:
-        launch = index["configs"].get(index["calls"].get(row.id, {}).get("kernel"), {})
-        return row.id, row.name, row.phase, row.calls, frozenset(launch.items())
+        return row.id, row.name, row.phase, row.calls, frozenset((row.launch or {}).items())
 
     return [
         (work(row), row) for row in [*comparison.kernels, *comparison.library_calls] if row.verdict != "not-measured"

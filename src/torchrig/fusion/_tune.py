@@ -225,7 +225,7 @@ def _unlike(before: _State, after: _State) -> str | None:
 def _real_gain(before: _State, after: _State, what: str) -> float:
     if problem := _unlike(before, after):
         raise _Rejected(problem)
-    gain = gain_between(before.comparison, before.dump.index, after.comparison, after.dump.index)
+    gain = gain_between(before.comparison, after.comparison)
     if gain.share <= gain.noise:
         raise _Rejected(f"{what} by {-gain.share:+.1%}, which is no gain beyond noise")
     return gain.share

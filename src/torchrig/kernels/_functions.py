@@ -68,13 +68,13 @@ def uses_triton(name: str, x: Tensor, other: Tensor) -> bool:
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
         and x.numel() >= FEWEST_ELEMENTS[name]
-        and (torch.compiler.is_compiling() or x.numel() >= FEWEST_WITH_GRADIENT or not _needs_gradient(x, other))
+        and (
+            torch.compiler.is_compiling()
+            or x.numel() >= FEWEST_WITH_GRADIENT
+            or not _operators.needs_gradient(x, other)
+        )
         and not (_has_rows(name, x, other) and x.shape[-1] % ROW_MULTIPLE)
     )
-
-
-def _needs_gradient(x: Tensor, other: Tensor) -> bool:
-    return bool(torch.is_grad_enabled() and (x.requires_grad or other.requires_grad))
 
 
 def _has_rows(name: str, x: Tensor, other: Tensor) -> bool:

@@ -29,6 +29,10 @@ def _has_triton() -> bool:
 HAS_TRITON = _has_triton()
 
 
+def needs_gradient(x: Any, other: Any) -> bool:
+    return bool(torch.is_grad_enabled() and (x.requires_grad or other.requires_grad))
+
+
 def _define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """`torch.library.custom_op` would be shorter, but its wrappers take longer than the rest of a launch."""
     _LIBRARY.define(f"{name}{schema}", tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order])
@@ -77,8 +81,7 @@ def _register(name: str, *inputs: str) -> Any:
     function: Any = type(f"{_NAMESPACE}_{name}", (torch.autograd.Function,), methods)
 
     def with_gradient(*args: Any) -> Any:
-        is_wanted = torch.is_grad_enabled() and (args[0].requires_grad or args[-2].requires_grad)
-        return function.apply(*args) if is_wanted else without_gradient(*args)
+        return function.apply(*args) if needs_gradient(args[0], args[-2]) else without_gradient(*args)
 
     _LIBRARY.impl(name, with_gradient, "Autograd")
     return forward_op

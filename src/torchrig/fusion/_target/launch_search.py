@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Callable
 
 import torch
 
 from ..._timing import Case, time_cases
+from ..._timing.device import wait_for
 from .._described import Json, device_of, tensors_in
 from . import internals, settings
+from .arguments import fingerprint
 from .fixed_launch import with_launch
 from .launch_space import LaunchSpace
 from .tensors import TensorMaker, view
@@ -28,10 +28,9 @@ def search_launches(job: Json, report: Callable[..., None]) -> None:
     """Reports each kernel's best so far after every round, so that the search can be stopped at any time."""
     tensors = TensorMaker(Path(job["folder"]), job["dump"]["recipes"])
     group_size = internals.start_compile_workers()
-    report("ready")
     for start in range(0, len(job["search"]), group_size):
         searches = [_Search(job, tensors, **each) for each in job["search"][start : start + group_size]]
-        for number in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             for search in searches:
                 report("preparing", key=search.key)
                 search.propose()
@@ -39,7 +38,7 @@ def search_launches(job: Json, report: Callable[..., None]) -> None:
                 report("preparing", key=search.key)
                 has_moved = search.try_proposals()
                 report("searched", key=search.key, **search.result())
-                if not has_moved or number == _ROUNDS - 1:
+                if not has_moved:
                     searches.remove(search)
 
 
@@ -54,20 +53,19 @@ class _Search:
         self._definition = dump["kernels"][key]
         self._source = Path(job["folder"], self._definition["file"]).read_bytes().decode()
         self._default = self._best = dump["configs"][key]
-        self._times_us: list[float] = []
         self._building: dict[str, Callable[[], Any]] = {}
         self._proposals: list[Json] = []
         self._build(self._default)
 
     def result(self) -> Json:
         launch = None if self._best == self._default else self._best
-        return {"launch": launch, "tried": len(self._building) - 1, "times_us": self._times_us}
+        return {"launch": launch, "tried": len(self._building) - 1}
 
     def propose(self) -> None:
         is_allowed = functools.partial(internals.allows_launch_value, self._kernel(self._default))
         space, self._proposals = LaunchSpace(self._source, self._default, is_allowed), []
         for launch in [*space.near(self._best), *space.far()]:
-            if _name(launch) not in self._building:
+            if fingerprint(launch) not in self._building:
                 self._build(launch)
                 self._proposals.append(launch)
 
@@ -75,20 +73,20 @@ class _Search:
         """Whether one of them beat the best so far."""
         settings.apply(self._settings)
         launches = [self._default, self._best, *self._proposals]
-        with torch.no_grad(), _current(self._device):
+        with torch.no_grad(), torch.cuda.device(self._device if self._device.type == "cuda" else -1):
             benches = [_Bench(self._tensors, call, count) for call, count in self._calls]
             launches[2:] = [launch for launch in launches[2:] if self._agrees(launch, benches)]
             each_call = [bench.time([self._kernel(launch) for launch in launches]) for bench in benches]
         times = [[sum(state) for state in zip(*calls)] for calls in zip(*each_call)]
         place = best_place(times)
-        self._best, self._times_us = launches[place], [round(sum(times[each]) / 2, 2) for each in (0, place)]
+        self._best = launches[place]
         return place > 1
 
     def _agrees(self, launch: Json, benches: list[_Bench]) -> bool:
         try:
             return all(bench.agree(self._kernel(self._default), self._kernel(launch)) for bench in benches)
         except Exception:  # Some configurations need more registers or shared memory than there is.
-            _synchronize(self._device)  # This raises, and so ends the worker, if the context is poisoned.
+            wait_for(str(self._device))  # This raises, and so ends the worker, if the context is poisoned.
             return False
 
     def _build(self, launch: Json) -> None:
@@ -99,10 +97,10 @@ class _Search:
             wait = functools.cache(internals.start_building("triton", args, self._definition["kwargs"]))
         except Exception as error:  # Without workers, it is compiled at once.
             wait = functools.partial(_raise, error)
-        self._building[_name(launch)] = wait
+        self._building[fingerprint(launch)] = wait
 
     def _kernel(self, launch: Json) -> Any:
-        return self._building[_name(launch)]()
+        return self._building[fingerprint(launch)]()
 
 
 def best_place(times: list[list[float]]) -> int:
@@ -176,23 +174,8 @@ def _is_close(ours: Any, theirs: Any) -> bool:
     return bool(torch.allclose(ours, theirs, rtol=share, atol=share * typical, equal_nan=True))
 
 
-def _name(launch: Json) -> str:
-    return repr(sorted(launch.items()))
-
-
 def _raise(error: Exception) -> None:
     raise error
-
-
-@contextlib.contextmanager
-def _current(device: Any) -> Iterator[None]:
-    with torch.cuda.device(device if device.type == "cuda" else -1):
-        yield
-
-
-def _synchronize(device: Any) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
 
 
 def _cache_bytes(device: Any) -> int:

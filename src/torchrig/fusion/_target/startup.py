@@ -1,4 +1,4 @@
-"""The replay process's entry point. Loading is most of a comparison's time, so what can load at once does."""
+"""The replay process's entry point. Loading is half of a comparison's time, so what can load at once does."""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ from typing import Callable
 import torch
 
 from ..._timing import Case, cores_are_contended, time_cases
+from ..._timing.device import wait_for
 from ..._timing.peak import copy_cases, peak_gb_per_s
 from .._described import Json, device_of
 from . import settings
@@ -90,7 +91,7 @@ class Worker:
             self.report("preparing", key=key)
             try:
                 case = self._replayer.case(self._calls[key])
-                _synchronize(device)
+                wait_for(device)
                 if described := self._replayer.described(self._calls[key]):
                     self.report("described", key=key, **described)
             except Exception as error:
@@ -126,12 +127,7 @@ class Worker:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
         compiler_errors = [line[line.index("error:") :] for line in lines[1:] if "error:" in line]
         self.report("failed", key=key, reason=": ".join([lines[0], *compiler_errors[:1]])[:400])
-        _synchronize(device)  # This raises, and so ends the worker, if the context is poisoned.
-
-
-def _synchronize(device: str) -> None:
-    if device != "cpu":
-        getattr(torch, device.partition(":")[0]).synchronize()
+        wait_for(device)  # This raises, and so ends the worker, if the context is poisoned.
 
 
 def _missing(device: str) -> str | None:

@@ -80,11 +80,10 @@ def sizes(run: Run, names: list[str]) -> Verdicts:
         for power in POWERS:
             (ours, eager, triton), spread = wall_us(name, power, backward)
             print(f"  2**{power}: {ours:8.1f} {eager:8.1f} {triton:8.1f} {spread:6.1f}", flush=True)
-            # Autograd's hand-over to its own thread varies by more than the target allows.
-            extras.append((ours - eager, power, ours - eager <= MOST_EXTRA_US + spread * backward))
+            extras.append((ours - eager, power))
             lost += [power] * (triton > eager + MOST_EXTRA_US)
-        extra, power, _ = max(extras)
-        yield f"{title}: at worst {extra:+.1f} us of wall time over eager, at 2**{power}", all(e[2] for e in extras)
+        extra, power = max(extras)
+        yield f"{title}: at worst {extra:+.1f} us of wall time over eager, at 2**{power}", extra <= MOST_EXTRA_US
         yield f"{title}: the operator {f'last loses at 2**{max(lost)}' if lost else 'never loses'}", None
 
 

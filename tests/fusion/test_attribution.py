@@ -140,9 +140,9 @@ def test_right_kernels_pass_the_check_of_their_values(report):
     assert [row["name"] for row in report["kernels"] if row["values"]["status"] == "wrong"] == []
     for size in (101, 103, 105, 106, 109):
         assert {row["values"]["status"] for row in rows(report, size)} == {"ok"}
-    # On a GPU, Inductor decides by the clock whether to pad the product's operands. Such a copy has no error.
-    errors = {row["name"]: row["values"]["eager_error"] for row in rows(report, 101) if row["original_ops"]}
-    assert errors and all(0 < error < 1e-5 for error in errors.values()), errors
+    for row in rows(report, 101):
+        assert row["values"]["eager_error"] < 1e-5, row
+        assert row["values"]["eager_error"] > 0 or not row["original_ops"], row  # A copy that Inductor added is exact.
     assert all(row["values"]["reason"] for row in report["kernels"] if row["values"]["status"] == "not-checked")
 
 

@@ -1,5 +1,8 @@
 import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -209,6 +212,19 @@ def test_the_command_reaches_into_an_interpreter_without_torchrig(cli):
     done = cli("bench", "bias_gelu", "--python", python, "--size", "8x8", "--backward", "--no-compile")
     assert done.returncode == 0, done.stderr
     assert "bias_gelu, forward and backward" in done.stdout
+
+
+@pytest.mark.gpu
+def test_another_program_on_the_gpu_is_noticed():
+    program = Path(__file__).parents[1] / "programs" / "gpu_hog.py"
+    with subprocess.Popen([sys.executable, program], stdout=subprocess.PIPE) as hog:
+        try:
+            assert hog.stdout.readline()
+            sizes = [(2**power,) for power in (27, 28, 29)]
+            report = bench.compare(torch.neg, torch.neg, sizes=sizes, dtypes=["float32"], compile=False)
+        finally:
+            hog.kill()
+    assert "Other programs were using the GPU" in str(report)
 
 
 @pytest.mark.gpu

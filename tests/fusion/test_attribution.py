@@ -45,7 +45,7 @@ def credited(found):
 def test_every_generated_kernel_is_measured(report):
     assert [(row["name"], row["reason"]) for row in report["kernels"] if row["verdict"] == "not-measured"] == []
     assert all(row["fused_us"] > 0 for row in report["kernels"])
-    assert [each for each in report["warnings"] if "using the CPU" not in each] == []
+    assert [each for each in report["warnings"] if "other programs were using" not in each] == []
 
 
 def test_layer_norm_is_reported_whole(report):

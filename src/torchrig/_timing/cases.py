@@ -27,3 +27,4 @@ class Timing:
     # GPU only: the device launches in one call, and the wall time that the host needs to issue them.
     launches: int | None = None
     host_us: float | None = None
+    interrupted: int = 0  # The samples that were left out, as they held another program's turn on the GPU.

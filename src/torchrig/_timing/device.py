@@ -16,7 +16,7 @@ import torch
 from .._files import write_atomically
 from .cases import Case, Timing, TimingError
 from .profilers import cuda_trace, npu_trace
-from .trace import split_at_markers
+from .trace import split_at_markers, uninterrupted
 
 _ATTEMPTS = 2
 # The profiler drops device events that seem to lie outside its window, as clock skew can make the first and last do.
@@ -49,8 +49,10 @@ def time_on_device(cases: Sequence[Case], device: str, *, profile: Path | None, 
     by_case: list[list[list[float]]] = [[] for _ in cases]
     for index, span in zip(order, spans):
         by_case[index].append(span)
+    if kind == "cuda":
+        by_case = [uninterrupted(mine) for mine in by_case]
     return [
-        Timing([sum(span) for span in mine], statistics.median_low(map(len, mine)), host_us)
+        Timing([sum(span) for span in mine], statistics.median_low(map(len, mine)), host_us, samples - len(mine))
         for mine, host_us in zip(by_case, hosts)
     ]
 

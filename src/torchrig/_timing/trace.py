@@ -13,6 +13,8 @@ from typing import Any
 from .cases import TimingError
 
 _DEVICE_WORK = {"kernel", "gpu_memcpy", "gpu_memset"}
+# On an idle GPU, a launch repeats within a few percent or a few microseconds.
+_INTERRUPTED_FACTOR, _INTERRUPTED_US = 1.5, 50
 
 
 def split_at_markers(events: Iterable[Mapping[str, Any]]) -> list[list[float]]:
@@ -33,6 +35,21 @@ def split_at_markers(events: Iterable[Mapping[str, Any]]) -> list[list[float]]:
             spans.append(current)
             current = None
     return spans
+
+
+def uninterrupted(spans: list[list[float]]) -> list[list[float]]:
+    """One call's samples, less those in which the GPU gave another program a turn: the profiler counts that time in.
+
+    A launch is held against its second shortest time, as the shortest may be a fluke. At least two samples remain.
+    """
+
+    def is_whole(span: list[float]) -> bool:
+        alike = [other for other in spans if len(other) == len(span)]
+        usual = (sorted(times)[:2][-1] for times in zip(*alike))
+        return all(us <= _INTERRUPTED_FACTOR * least + _INTERRUPTED_US for us, least in zip(span, usual))
+
+    whole = [span for span in spans if is_whole(span)]
+    return whole if len(whole) > 1 else sorted(spans, key=sum)[:2]
 
 
 def npu_events(table: str) -> list[dict[str, Any]]:

@@ -32,6 +32,7 @@ class Row:
     ratio: float | None = None  # Its time over the reference's.
     verdict: str | None = None
     uses_pytorch: bool = False  # A built-in kernel that handed this case to PyTorch.
+    interrupted: int = 0  # The samples that were left out, as they held another program's turn on the GPU.
 
     @property
     def has_failed(self) -> bool:

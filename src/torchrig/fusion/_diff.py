@@ -290,6 +290,7 @@ def _warnings(old: Json, new: Json) -> list[str]:
     for label, report in (("old", old), ("new", new)):
         if count := _unmeasured(report):
             warnings.append(f"the {label} result has {count} kernel{'s' * (count != 1)} with no time, left out of both")
-        if any("using the CPU" in str(each) for each in report.get("warnings") or ()):
-            warnings.append(f"the {label} result was timed on a busy CPU")
+        for device in ("CPU", "GPU"):
+            if any(f"using the {device}" in str(each) for each in report.get("warnings") or ()):
+                warnings.append(f"the {label} result was timed on a busy {device}")
     return warnings

@@ -33,6 +33,12 @@ class Measured:
     samples_us: tuple[float, ...]
     launches: int | None = None
     host_us: float | None = None
+    interrupted: int = 0
+
+    @property
+    def is_rough(self) -> bool:
+        """Another program had the GPU during over a quarter of the samples. Any desktop's takes one now and then."""
+        return 3 * self.interrupted > len(self.samples_us)
 
     @property
     def us(self) -> float:
@@ -146,7 +152,8 @@ def _take(event: Json, suspects: list[str], measurements: Measurements) -> list[
     elif kind == "device":
         measurements.devices[event["device"]] = event["name"]
     elif kind == "timed":
-        measurements.results[event["key"]] = Measured(tuple(event["samples_us"]), event["launches"], event["host_us"])
+        details = (event[name] for name in ("launches", "host_us", "interrupted"))
+        measurements.results[event["key"]] = Measured(tuple(event["samples_us"]), *details)
     elif kind == "checked":
         measurements.checks[event["key"]] = event["result"]
     elif kind == "described":

@@ -124,6 +124,11 @@ def _replay_warnings(dump: Dump, measurements: Measurements, damaged: dict[str, 
         warnings.append(f"the dump is damaged: {name} {damaged[name]}{more}")
     if measurements.busy:
         warnings.append("other programs were using the CPU, so these times are rough; compare again when it is idle")
+    if any(isinstance(each, Measured) and each.is_rough for each in measurements.results.values()):
+        warnings.append(
+            "other programs were using the GPU. Samples that they interrupted are left out, but kernels of a "
+            "millisecond or more may still be overstated; compare again when it is idle"
+        )
     if measurements.torch not in (None, dump.index["torch"]) and dump.index["torch"]:
         warnings.append(f"the dump was made with torch {dump.index['torch']}, but timed with {measurements.torch}")
     return warnings

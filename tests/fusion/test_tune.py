@@ -87,7 +87,7 @@ def search(monkeypatch, tmp_path, *script, budget_s=1000, kernels=None):
     [
         ([(100, 20), (300, 20), (100, 20)], "the total fell by 62.5%"),
         ([(100, 250)], "the total changed by +9.4%"),  # It costs more elsewhere.
-        ([(100, 20), (300, 20), (299, 20)], "a fresh measurement"),
+        ([(100, 20), (300, 20), (299, 20)], "a fresh measurement changed the total by -0.3%, which is within"),
         ([(100, 20, "wrong")], "wrong values"),
         ([ProgramError("crashed", 139)], "the program failed"),
     ],
@@ -117,6 +117,21 @@ def test_the_costly_operation_of_a_losing_kernel_is_left_to_eager_before_the_res
         "leave tanh on 8 to eager",
         "leave relu, tanh on 8 to eager",
     ]
+
+
+@pytest.mark.parametrize(
+    ("peak_shares", "sine_us", "is_tried"),
+    [((0.5, 0.5), 1, True), ((0.5, 0.5), 30, False), ((0.99, 0.99), 1, False), ((0.9, 1.0), 3, False)],
+)
+def test_a_costly_operation_that_holds_winning_kernels_back_is_left_to_eager(peak_shares, sine_us, is_tried):
+    """Both kernels work out the sine. In the second, as in a backward pass, it is recomputed and shows no time."""
+    winning = comparison(40, 40)
+    for place, peak_share in enumerate(peak_shares):
+        sine = OriginalOp(op="sin", us=0 if place else sine_us, recomputed=bool(place), call="sin", share=1 - place)
+        ops = [OriginalOp(op="mul", us=100, call="mul", share=1), sine]
+        winning.kernels[place] = replace(winning.kernels[place], original_ops=ops, peak_share=peak_share)
+    index = {"calls": {"sin": {"op": "aten.sin.default", "args": [{"shape": [4, 8]}]}}}
+    assert [each.description for each in remedies_for(winning, index)] == ["leave sin on 4x8 to eager"] * is_tried
 
 
 def test_on_a_gpu_the_noise_of_untouched_rows_does_not_hide_a_gain():

@@ -23,6 +23,11 @@ _PLAIN_OPS = {
     *("add", "sub", "rsub", "mul", "div", "neg", "abs", "relu", "threshold_backward"),
     *("where", "masked_fill", "clamp", "clone", "_to_copy"),
 }
+# Dozens of instructions for each element. Fused, they can cost more than the memory traffic that fusing saves.
+_COSTLY_OPS = {
+    *("sin", "cos", "tan", "exp", "expm1", "log", "log1p", "erf", "tanh", "sigmoid"),
+    *("gelu", "silu", "softplus", "native_dropout"),
+}
 _AT_PEAK = 0.95
 _LEAST_KERNEL_SHARE = 0.005  # Of the time in generated kernels.
 _MOST_SEARCHED = 32
@@ -47,9 +52,36 @@ def remedies_for(
         is_searchable = bool(searchable and index["calls"][row.id]["kernel"] in searchable)
         for remedy, us in _for_row(row, index, is_searchable):
             stakes[remedy] = stakes.get(remedy, 0.0) + us
+    for remedy, us in _unfusing(comparison, index).items():
+        stakes[remedy] = max(us, stakes.get(remedy, 0.0))
     stakes = {**_joined(stakes), **_launch_search(comparison, index, unsearched)}
     least_us = _LEAST_SHARE[list(comparison.devices) == ["cpu"]] * comparison.totals.compiled_us
     return sorted((remedy for remedy in stakes if stakes[remedy] > least_us), key=lambda remedy: -stakes[remedy])
+
+
+def _unfusing(comparison: Comparison, index: Json) -> dict[Remedy, float]:
+    """A kernel that wins can still be held below the peak by a costly operation, above all one that is broadcast.
+
+    Rotary embeddings, for instance, work out a small table of sines again for every head and every sequence.
+    """
+    ops = [op for row in comparison.kernels for op in row.original_ops]
+    eager_us = {op.call: op.us / op.share for op in ops if op.us and op.share}  # A recomputed one shows no time.
+    hopes: dict[Remedy, float] = {}
+    for row in comparison.kernels:
+        costly = sorted((op for op in row.original_ops if op.op in _COSTLY_OPS), key=lambda op: op.op)
+        if row.fused_us and row.peak_share and (remedy := _left_to_eager(costly, index)):
+            hope_us = row.fused_us * (1 - row.peak_share) - sum(eager_us.get(op.call, row.fused_us) for op in costly)
+            hopes[remedy] = hopes.get(remedy, 0.0) + hope_us * row.calls
+    return {remedy: us for remedy, us in hopes.items() if us > 0}
+
+
+def _left_to_eager(ops: list[OriginalOp], index: Json) -> Remedy | None:
+    targets = [_target(op, index) for op in ops]
+    if not (targets and all(targets)):
+        return None
+    names = ", ".join(dict.fromkeys(op.op for op in ops))
+    listed = tuple(dict.fromkeys(filter(None, targets)))
+    return Remedy(f"leave {names} on {'x'.join(map(str, listed[0][1]))} to eager", listed)
 
 
 def _launch_search(comparison: Comparison, index: Json, unsearched: Mapping[str, str]) -> dict[Remedy, float]:
@@ -75,7 +107,8 @@ def _joined(stakes: dict[Remedy, float]) -> dict[Remedy, float]:
     joined = {}
     for first, *others in groups.values():
         ops = tuple(dict.fromkeys(op for each in (first, *others) for op in each.eager_ops))
-        more = f", and on {len(others)} more shape{'s' * (len(others) > 1)}" if others else ""
+        count = len({shape for _, shape in ops} - {shape for _, shape in first.eager_ops})
+        more = f", and on {count} more shape{'s' * (count > 1)}" if count else ""
         joined[Remedy(first.description + more, ops, first.settings)] = sum(map(stakes.__getitem__, (first, *others)))
     return joined
 
@@ -94,12 +127,9 @@ def _for_row(row: Row, index: Json, is_searchable: bool) -> Iterator[tuple[Remed
             (ops, 0.5),
         ]
         for place, (chosen, hope) in enumerate(choices):
-            if any(chosen == earlier for earlier, _ in choices[:place]):
-                continue
-            if chosen and all(targets := [_target(op, index) for op in chosen]):
-                names = ", ".join(dict.fromkeys(op.op for op in chosen))
-                listed = tuple(dict.fromkeys(filter(None, targets)))
-                yield Remedy(f"leave {names} on {'x'.join(map(str, listed[0][1]))} to eager", listed), lost_us * hope
+            is_new = all(chosen != earlier for earlier, _ in choices[:place])
+            if is_new and (remedy := _left_to_eager(chosen, index)):
+                yield remedy, lost_us * hope
     if row.verdict == "added" and not row.original_ops:
         yield _setting("layout_optimization", False), lost_us / 2
     if len(ops) >= _MANY_OPS and row.verdict == "slower":

@@ -227,7 +227,8 @@ def _real_gain(before: _State, after: _State, what: str) -> float:
         raise _Rejected(problem)
     gain = gain_between(before.comparison, after.comparison)
     if gain.share <= gain.noise:
-        raise _Rejected(f"{what} by {-gain.share:+.1%}, which is no gain beyond noise")
+        noise = f", which is within its noise of {gain.noise:.1%}" if abs(gain.share) <= gain.noise else ""
+        raise _Rejected(f"{what} by {-gain.share:+.1%}{noise}")
     return gain.share
 
 

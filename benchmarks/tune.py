@@ -23,7 +23,7 @@ from fusion_runs import Reference, Runs
 
 Turn = dict[str, Any]
 
-TURNS = 5
+TURNS = 10
 NO_SLOWER, NEAR_EAGER = 1.02, 1.05
 COLUMNS = (
     *("Workload", "Eager", "Before", "After", "Change: tune's figure, independent", "Generated: before, after"),
@@ -58,7 +58,10 @@ def generated_us(turn: Turn, other: Turn) -> float:
 
 
 def judge(name: str, result: Tuned) -> tuple[list[str], list[str]]:
-    turns = [pair for _ in range(TURNS) for pair in zip(result.plain.ask(), result.tuned.ask(), strict=True)]
+    turns: list[tuple[Turn, Turn]] = []
+    for order in (1, -1) * (TURNS // 2):  # Neither side always finds the device as the other left it.
+        plain, tuned = [each.ask() for each in (result.plain, result.tuned)[::order]][::order]
+        turns += zip(plain, tuned, strict=True)
     result.plain.close()
     result.tuned.close()
     eager, before, after, best = (

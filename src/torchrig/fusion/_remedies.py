@@ -15,7 +15,7 @@ from ._page import template
 from ._target.fixed_launch import kernel_identity, with_launch
 
 _FAR_BELOW_PEAK = 0.5
-_LEAST_SHARE = {True: 0.01, False: 0.005}  # Of the compiled total, by whether on a CPU. Less would be lost in noise.
+_LEAST_SHARE = {True: 0.01, False: 0.002}  # Of the compiled total, by whether on a CPU. Less would be lost in noise.
 _MANY_OPS = 8
 _MOST_SUSPECTS = 3
 # One instruction each. Fusing these is not what makes a kernel lose.

@@ -81,6 +81,7 @@ def print_tuning(tuning: Tuning, console: Console) -> None:
         saved_us = tuning.before_us - tuning.after_us
         cells = [[t.change, us(t.saved_us), percent((t.saved_us or 0) / saved_us), f"{t.compile_s:+.1f}"] for t in kept]
         console.print(_plain_table([["Change", "Saved us", "Share", "Compile s"], *cells]))
+        console.print("These are sums of kernels replayed alone. A real step may gain less.", soft_wrap=True)
     for warning in tuning.warnings:
         console.print(Text(f"warning: {warning}", "yellow"), soft_wrap=True)
     advice = "To apply it, import this file before the first compile" if kept else "This file changes nothing"

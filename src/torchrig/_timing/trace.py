@@ -42,13 +42,11 @@ def uninterrupted(spans: list[list[float]]) -> list[list[float]]:
 
     A launch is held against its second shortest time, as the shortest may be a fluke. At least two samples remain.
     """
-
-    def is_whole(span: list[float]) -> bool:
-        alike = [other for other in spans if len(other) == len(span)]
-        usual = (sorted(times)[:2][-1] for times in zip(*alike))
-        return all(us <= _INTERRUPTED_FACTOR * least + _INTERRUPTED_US for us, least in zip(span, usual))
-
-    whole = [span for span in spans if is_whole(span)]
+    limits = {}  # For each launch, by the number of launches in a sample.
+    for count in set(map(len, spans)):
+        launches = zip(*(span for span in spans if len(span) == count))
+        limits[count] = [_INTERRUPTED_FACTOR * sorted(times)[:2][-1] + _INTERRUPTED_US for times in launches]
+    whole = [span for span in spans if all(us <= limit for us, limit in zip(span, limits[len(span)]))]
     return whole if len(whole) > 1 else sorted(spans, key=sum)[:2]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ._comparison import Comparison, Row
 
 _LEAST_OF_CHANGED = 0.02
-_LEAST_OF_TOTAL = 0.002
+LEAST_OF_TOTAL = 0.002
 _LEAST_OF_ELAPSED = 0.05
 
 
@@ -33,7 +33,7 @@ def gain_between(before: Comparison, after: Comparison) -> Gain:
         drift = min(drift, 1.0)
     spread_us = math.hypot(*((row.fused_spread_us or 0) * row.calls for row in [*old_rows, *new_rows]))
     total_us = before.totals.compiled_us
-    noise_us = max(spread_us, _LEAST_OF_CHANGED * old_us, _LEAST_OF_TOTAL * total_us)
+    noise_us = max(spread_us, _LEAST_OF_CHANGED * old_us, LEAST_OF_TOTAL * total_us)
     return Gain((old_us - new_us / drift) / total_us, noise_us / total_us)
 
 

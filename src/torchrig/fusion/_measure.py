@@ -152,8 +152,9 @@ def _take(event: Json, suspects: list[str], measurements: Measurements) -> list[
     elif kind == "device":
         measurements.devices[event["device"]] = event["name"]
     elif kind == "timed":
-        details = (event[name] for name in ("launches", "host_us", "interrupted"))
-        measurements.results[event["key"]] = Measured(tuple(event["samples_us"]), *details)
+        measurements.results[event["key"]] = Measured(
+            tuple(event["samples_us"]), event["launches"], event["host_us"], event["interrupted"]
+        )
     elif kind == "checked":
         measurements.checks[event["key"]] = event["result"]
     elif kind == "described":

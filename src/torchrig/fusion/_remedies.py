@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from ._comparison import Comparison, OriginalOp, Row
 from ._described import Json, is_tensor
+from ._gain import LEAST_OF_TOTAL
 from ._launches import FixedLaunch
 from ._page import template
 from ._target.fixed_launch import kernel_identity, with_launch
 
 _FAR_BELOW_PEAK = 0.5
-_LEAST_SHARE = {True: 0.01, False: 0.002}  # Of the compiled total, by whether on a CPU. Less would be lost in noise.
+_LEAST_ON_A_CPU = 0.01  # Of the compiled total. Less would be lost in noise.
 _MANY_OPS = 8
 _MOST_SUSPECTS = 3
 # One instruction each. Fusing these is not what makes a kernel lose.
@@ -55,7 +56,8 @@ def remedies_for(
     for remedy, us in _unfusing(comparison, index).items():
         stakes[remedy] = max(us, stakes.get(remedy, 0.0))
     stakes = {**_joined(stakes), **_launch_search(comparison, index, unsearched)}
-    least_us = _LEAST_SHARE[list(comparison.devices) == ["cpu"]] * comparison.totals.compiled_us
+    least_share = _LEAST_ON_A_CPU if list(comparison.devices) == ["cpu"] else LEAST_OF_TOTAL
+    least_us = least_share * comparison.totals.compiled_us
     return sorted((remedy for remedy in stakes if stakes[remedy] > least_us), key=lambda remedy: -stakes[remedy])
 
 

@@ -186,6 +186,7 @@ def _counts(captured: Captured) -> dict[str, int]:
 def _compare(dump: Dump, interpreter: Interpreter, output: Path, as_json: bool, timeout_s: int) -> int:
     from ..fusion import _pipeline
     from ..fusion._terminal import print_comparison
+    from ..fusion._wording import first_and_more
 
     with progress("Timing kernels and eager operations") as advance:
         comparison = _pipeline.compare(dump, interpreter, output, advance, timeout_s)
@@ -201,6 +202,6 @@ def _compare(dump: Dump, interpreter: Interpreter, output: Path, as_json: bool, 
         status(f"error: nothing was measured: {rows[0].reason if rows else 'the compiled code does no work'}")
         return 1
     if wrong := [row.name for row in comparison.kernels if row.values and row.values.status == "wrong"]:
-        status(f"error: wrong values from {wrong[0]}{f' and {len(wrong) - 1} more' if wrong[1:] else ''}")
+        status(f"error: wrong values from {first_and_more(wrong)}")
         return 1
     return 0

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ..fusion._charts import size_text
 from ..fusion._measure import Measured
-from ..fusion._wording import percent, us
+from ..fusion._wording import first_and_more, percent, us
 from ._report import Report, Row
 
 _STYLES = {"slower": "red", "faster": "green"}
@@ -41,8 +41,8 @@ def print_report(report: Report, console: Console) -> None:
     for row in report.rows:
         if row.has_failed:
             failures.setdefault(f"{label(report, row)} {_failure(row)}", []).append(row)
-    for text, (first, *others) in failures.items():
-        say(f"At {_point(first)}{f' and {len(others)} more' * bool(others)}, {text}", "bold red")
+    for text, rows in failures.items():
+        say(f"At {first_and_more([_point(row) for row in rows])}, {text}", "bold red")
     console.print(_table(report))
     for note in dict.fromkeys(_notes(report)):
         say(note)

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..errors import InputError
 from ._described import Json
 from ._results import read_result
+from ._wording import first_and_more
 
 _SAME_WITHIN = 0.05
 _SPREADS = 2  # Times both rows' spreads, added.
@@ -97,7 +98,7 @@ def diff(old_path: Path, new_path: Path, fail_over: float | None) -> Diff:
         warnings.append(f"eager's own operations take {drift:.2f}x as long, so that much is put down to the machine")
     if names := [each.new[0] for each in changes if each.relaunched and each.change == "slower"]:
         warnings.append(
-            f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: the same code is slower, as "
+            f"{first_and_more(names)}: the same code is slower, as "
             "Inductor picked another launch configuration. That counts only in the total, and `tune` can fix it"
         )
     failures = []

@@ -18,6 +18,7 @@ from ._measure import SILENCE_LIMIT_S, Measured, Measurements, Progress, measure
 from ._payoff import payoff_of
 from ._results import reserve_result, write_reports
 from ._rows import REWRITTEN, ranked, row_for
+from ._wording import first_and_more
 
 _CALL_OVERHEAD_US = 100  # A generous bound on the host time that one call of compiled code adds.
 
@@ -113,7 +114,7 @@ def _rewritten(rows: list[Row]) -> list[str]:
     caveats = []
     for note in REWRITTEN.values():
         if names := list(dict.fromkeys(row.name for row in rows if note in row.notes)):
-            caveats.append(f"For {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}, {note}.")
+            caveats.append(f"For {first_and_more(names)}, {note}.")
     return caveats
 
 

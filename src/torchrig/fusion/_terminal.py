@@ -14,6 +14,7 @@ from rich.text import Text
 from ._comparison import Comparison, Row
 from ._wording import (
     alarms,
+    first_and_more,
     has_payoff_table,
     losers,
     payoff_table,
@@ -62,8 +63,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     rows = [*comparison.kernels, *comparison.library_calls, *comparison.removed_ops]
     unmeasured = [row for row in rows if row.verdict == "not-measured"]
     for reason in list(dict.fromkeys(row.reason for row in unmeasured))[:_MOST_OF_A_VERDICT]:
-        first, *others = (row.name for row in unmeasured if row.reason == reason)
-        say(f"not measured: {first}{f' and {len(others)} more' if others else ''}: {reason}", "yellow")
+        names = [row.name for row in unmeasured if row.reason == reason]
+        say(f"not measured: {first_and_more(names)}: {reason}", "yellow")
     for warning in comparison.warnings:
         say(f"warning: {warning}", "yellow")
     if comparison.files:

@@ -172,3 +172,10 @@ def test_two_recorded_cold_runs_pass_the_gate_and_a_third_with_wasted_work_fails
     again, planted = (between(runs["first"], runs[name], 5) for name in ("again", "planted"))
     assert ({each.change for each in again.changes}, again.failures) == ({"same"}, [])
     assert "embedding" in planted.changes[0].ops and planted.changes[0].new[0] in planted.failures[0]
+
+
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_a_result_from_a_busy_machine_is_named(between, device):
+    rows = [row("k", 50, "x")]
+    busy = {"schema": 1, "kernels": rows, "warnings": [f"other programs were using the {device}"]}
+    assert between(rows, busy).warnings == [f"the new result was timed on a busy {device}"]

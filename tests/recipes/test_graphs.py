@@ -57,6 +57,43 @@ def test_a_plain_training_loop_copies_no_results_and_records_once(graphed):
     assert [len(variant.recording._copied_in) for variant in graphs._variants] == [1, 1]
 
 
+class Split(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 32), nn.Linear(32, 4)
+
+    def forward(self, x):
+        hidden = self.first(x).tanh()
+        torch._dynamo.graph_break()
+        return self.second(hidden).square().mean()
+
+
+def test_graphs_on_two_sides_of_a_break_read_each_others_results_in_place(graphed):
+    def program(model):
+        optimizer, losses = torch.optim.SGD(model.parameters(), 0.1), []
+        for batch in batches(graphed.device, [6] * 8):
+            optimizer.zero_grad()
+            (loss := model(batch)).backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses, list(model.parameters())
+
+    assert_as_in_eager(program, Split().to(graphed.device))
+    assert graphed.recorded == 4
+    copied = [buffer.shape for variant in graphs._variants for _, buffer in variant.recording._copied_in]
+    assert (6, 8) in copied
+    assert (6, 32) not in copied
+
+
+def test_an_input_that_comes_from_a_graph_only_at_first_is_copied_from_then_on(graphed):
+    first, second = torch.compile(lambda x: x.sin() * 2), torch.compile(lambda x: x.cos() + 1)
+    for step, batch in enumerate(batches(graphed.device, [6] * 12)):
+        is_chained = step < 4 or step % 2
+        expected = (batch.sin() * 2 if is_chained else batch).cos() + 1
+        torch.testing.assert_close(second(first(batch) if is_chained else batch).clone(), expected)
+    assert graphed.recorded == 4
+
+
 def test_an_output_that_is_first_kept_late_and_only_as_a_view_is_not_overwritten(graphed):
     @torch.no_grad()
     def program(model):

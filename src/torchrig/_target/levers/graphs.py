@@ -25,6 +25,7 @@ _MAX_SHAPES = 8  # That are recorded of one function. Each holds memory of its o
 _MAX_VARIANTS = 1024  # Of shapes and addresses that are remembered of one function.
 _variants: weakref.WeakSet[_Variant] = weakref.WeakSet()  # Those that have a recording.
 _graph_addresses: set[int] = set()  # Of the tensors that forward recordings hand out.
+_lent_addresses: set[int] = set()  # Of the results of all recordings, which the next graph reads where they are.
 _replays = threading.local()
 
 
@@ -139,6 +140,7 @@ class _Variant:
 
     def __init__(self) -> None:
         self.recording: _Recording | None = None
+        self.borrowed: dict[int, int] = {}  # The address of each input that it reads in another graph's memory.
         self.last_outputs: list[tuple[int, Any]] | None = None  # Weakly, of the last call that was not replayed.
 
 
@@ -148,6 +150,7 @@ def drop_recordings() -> None:
         variant.recording = None
     _variants.clear()
     _graph_addresses.clear()
+    _lent_addresses.clear()
 
 
 class Replayer:
@@ -159,6 +162,7 @@ class Replayer:
         self._static = sorted({*mutated, *(() if is_backward else static)})
         self._variants: dict[Any, _Variant] = {}
         self._kept: set[int] = set()  # The outputs that have been seen to outlive the next call.
+        self._moving: set[int] = set()  # The inputs that came from another graph, but not every time.
         self._failures: dict[tuple[int, ...], int] = {}  # For each set of sizes that was ever recorded.
         self._tensors: list[int] | None = None
 
@@ -195,9 +199,12 @@ class Replayer:
                 self._variants = {key: known for key, known in self._variants.items() if known.recording}
             return self._variants.setdefault(key, _Variant())
         if variant.recording is not None:
-            if not (in_use := variant.recording.outputs_in_use()):
+            in_use = variant.recording.outputs_in_use()
+            moved = [i for i, address in variant.borrowed.items() if inputs[i].data_ptr() != address]
+            if not in_use and not moved:
                 return variant.recording
             self._kept.update(in_use)
+            self._moving.update(() if in_use else moved)  # What kept these results may have moved the inputs, once.
             variant.recording = None
             if not self._is_backward:  # Backward passes were recorded for this one's addresses.
                 drop_recordings()
@@ -222,8 +229,10 @@ class Replayer:
         return outputs
 
     def _record(self, variant: _Variant, sizes: Any, inputs: list[Any], in_place: set[int]) -> _Recording | None:
+        addresses = {i: inputs[i].data_ptr() for i in {*(self._tensors or ())} - in_place - self._moving}
+        variant.borrowed = {i: address for i, address in addresses.items() if address in _lent_addresses}
         try:
-            recording = _Recording(self._run, inputs, in_place, self._kept, self._device)
+            recording = _Recording(self._run, inputs, {*in_place, *variant.borrowed}, self._kept, self._device)
         except RuntimeError as error:  # Nothing has run yet.
             self._failures[sizes] += 1
             warn(f"a function runs without a CUDA graph: {str(error).splitlines()[0]}")
@@ -238,6 +247,7 @@ class Replayer:
             return recording
         variant.recording = recording
         _variants.add(variant)
+        _lent_addresses.update(recording.lent_addresses)
         if not self._is_backward:
             _graph_addresses.update(recording.lent_addresses, recording.fixed_addresses)
         return recording

@@ -46,6 +46,7 @@ CASES = [
     ({**GPU, **LOADING}, {"parts_ms": {"copies": 1, "forward": 9}}, changes.PinMemory(), False),
     ({**CPU, "cores": 8}, {"threads": 8}, changes.Threads(4), False),
     ({**CPU, "cores": 2}, {"threads": 64}, changes.Threads(2), True),
+    ({**CPU, "page_faults": 20}, {"page_faults": 3000}, changes.KeepFreedMemory(), True),
     (GPU, {"work_ms": {"triton_poi_fused_gelu_3": 1}}, changes.CheapGelu(), False),
     (CPU, GPU, changes.Setting("coordinate_descent_tuning", True), False),
     (GPU, {"work_ms": {"sm80_xmma_gemm_f32f32_f32f32_f32_tn_n": 5}}, changes.Tf32(), True),

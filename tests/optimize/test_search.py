@@ -1,6 +1,7 @@
 """The search's decisions and its reports, for a program whose times are made up."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -210,6 +211,28 @@ def test_a_gain_that_a_new_process_does_not_show_is_dropped(optimize):
     assert (result.verdict, result.after_ms) == ("nothing-helps", 40)
     assert not any(trial.kept for trial in result.trials)
     assert any("but in a new process the step went from 40.0 to 40.0" in trial.reason for trial in result.trials)
+
+
+@pytest.mark.parametrize(("own", "recipes", "times"), [(1.4, 1, (40, 35)), (1.4, 1.4, (56, 49)), (0.95, 1, (38, 35))])
+def test_one_slow_run_of_the_program_as_it_is_does_not_swell_the_gain(optimize, own, recipes, times):
+    program = MadeUp({FUSED: 5})
+    timing = program.timing
+
+    def slowed_at_the_end(held):
+        factor = (recipes if held else own) if program.rounds[-1] == [set(), names(FUSED)] else 1
+        return replace(timed := timing(held), turns_us=tuple(factor * us for us in timed.turns_us))
+
+    program.timing = slowed_at_the_end
+    result = optimize(program)
+    assert (result.before_ms, result.after_ms) == pytest.approx(times)
+
+
+def test_the_report_says_when_the_machine_has_slowed_since_the_profile(optimize):
+    program = MadeUp({FUSED: 5})
+    timing = program.timing
+    program.timing = lambda held: replace(own := timing(held), turns_us=tuple(3 * us for us in own.turns_us))
+    (warning,) = optimize(program).warnings
+    assert "40.0 ms at first, and 120 ms in the trials" in warning
 
 
 def test_a_program_that_ends_before_the_start_up_is_repaid_is_left_alone(optimize):

@@ -4,6 +4,8 @@ import ast
 import builtins
 import dataclasses
 import json
+import os
+import platform
 import subprocess
 import symtable
 import sys
@@ -98,6 +100,28 @@ def test_a_file_that_is_no_recipe_is_refused(tmp_path, data, reason):
     (path := tmp_path / "recipe.py").write_bytes(data)
     with pytest.raises(InputError, match=reason):
         check_recipe(str(path))
+
+
+FREEING = """
+import resource, torch
+def faults_of_a_step():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    tensors = [torch.ones(2**20) for _ in range(24)]
+    del tensors
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+print(sum([faults_of_a_step() for _ in range(12)][6:]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_step_finds_the_memory_that_the_last_one_freed():
+    def faults(*held):
+        script = recipe_text(held, HERE) + FREEING
+        environment = {**os.environ, "MALLOC_TRIM_THRESHOLD_": "0"}  # Or it depends on the heap's layout.
+        return int(subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True).stdout)
+
+    assert faults(changes.KeepFreedMemory()) < faults() / 4
 
 
 TRAINING = """

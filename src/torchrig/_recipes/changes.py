@@ -307,6 +307,14 @@ class Threads(Change):
 
 
 @dataclass(frozen=True)
+class KeepFreedMemory(Change):
+    lever = "keep_freed_memory"
+    title = "keep freed memory for the next step"
+    reason = "Otherwise it goes back to the system, and each step waits for fresh pages. At most 1 GiB is kept."
+    numerics = "same"
+
+
+@dataclass(frozen=True)
 class Tf32(Change):
     lever = "allow_tf32"
     title = "allow TF32"

@@ -19,6 +19,7 @@ _COMPILABLE = {"Adadelta", "Adagrad", "Adamax", "NAdam", "RMSprop"}
 _MAX_WORKERS = 8
 _MORE_VERSIONS = 64
 _MIN_LIKELY_SHARE = 0.03  # Of the step.
+_PAGE_FAULT_MS = 1e-3
 
 # In the names of a CPU's operations, and of cuBLAS's, cuDNN's and torch's kernels.
 _CONVOLUTION = r"aten::(cudnn_|mkldnn_|_)?conv(olution|2d)|^(?!.*sdpa).*(fprop|wgrad|dgrad|conv_depthwise)"
@@ -133,6 +134,11 @@ def _threads(traits: Traits) -> Iterator[Candidate]:
             yield Candidate(changes.Threads(1), 0.02 * traits.step_ms, "threads")
 
 
+def _host_memory(traits: Traits) -> Iterator[Candidate]:
+    if not traits.on_gpu:
+        yield Candidate(changes.KeepFreedMemory(), traits.page_faults * _PAGE_FAULT_MS, is_likely=True)
+
+
 def _gelu(traits: Traits) -> Iterator[Candidate]:
     if traits.on_gpu and traits.has_triton and not traits.ms_in(_FULL_PRODUCT) > traits.step_ms / 10:
         ms = traits.ms_in("gelu") * traits.step_ms / (traits.busy_ms or traits.step_ms)
@@ -169,6 +175,7 @@ RULES: tuple[Callable[[Traits], Iterable[Candidate]], ...] = (
     _attention,
     _loader,
     _threads,
+    _host_memory,
     _gelu,
     _kernel_settings,
     _precision,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from .._format import ms
 from .._recipes.changes import Change
 from .._reports.sharing import nameless_path
 from .._search.engine import Attempt, Searched
@@ -17,6 +18,7 @@ from ._result import KeptChange, Numerics, Offer, Optimization, Trial
 from ._start import Start
 
 _STARTUP_NOISE_S, _STARTUP_NOISE_SHARE = 0.5, 0.1
+_UNSTEADY_RATIO = 1.5
 _LEAST_EXACT_FIRST: tuple[Numerics, ...] = ("lossy", "rounding")
 
 
@@ -81,7 +83,7 @@ def optimization_of(
         untried=list(dict.fromkeys(str(change) for bundle in untried for change in bundle.focus)),
         interrupted=bool(searched.interrupted_code),
         exit_code=searched.interrupted_code,
-        warnings=list(dict.fromkeys([*profile.warnings, *objective.race.warnings])),
+        warnings=list(dict.fromkeys([*profile.warnings, *objective.race.warnings, *_unsteadiness(start, before_ms)])),
     )
     if finish is None or not finish.is_gain:
         return result
@@ -112,6 +114,15 @@ def optimization_of(
     )
 
 
+def _unsteadiness(start: Start, before_ms: float) -> Iterator[str]:
+    profiled_ms = start.profile.step_ms  # It leaves out the steps that compile.
+    if before_ms > _UNSTEADY_RATIO * profiled_ms and not start.traits.found_ms("recompile", "recompile-limit"):
+        yield (
+            f"The program's own step took {ms(profiled_ms)} ms at first, and {ms(before_ms)} ms in the trials. "
+            "If other programs were using the machine, search again without them."
+        )
+
+
 def _limits_of(check: Check) -> Iterator[str]:
     yield from (f"In the check of the results: {note}" for note in check.notes)
     if any("random" in note or "masks" in note for note in check.notes):
@@ -125,7 +136,7 @@ def shares_of(changes: list[Change], saved_ms: dict[Change, float], total_ms: fl
     if len(unknown) == 1:
         known[unknown.pop()] = max(0.0, total_ms - sum(known.values()))
     whole_ms = max(total_ms, sum(known.values())) if unknown else sum(known.values())
-    return {change: ms / whole_ms for change, ms in known.items()} if whole_ms else {}
+    return {change: own_ms / whole_ms for change, own_ms in known.items()} if whole_ms else {}
 
 
 def _numerics(changes: Iterable[Change], check: Check | None) -> Numerics:

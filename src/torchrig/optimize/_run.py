@@ -17,7 +17,7 @@ from .._search.engine import Searched, exit_code_of, search
 from .._search.race import Race
 from .._search.room import room_for
 from .._search.runner import Entrant, Failure, Program
-from .._search.timing import saving_between
+from .._search.timing import Timing, saving_between
 from .._search.turns import Turns
 from ._bundles import Bundle, Bundler
 from ._candidates import COMPILING, candidates_for
@@ -31,6 +31,7 @@ _MIN_IDLE_S = 30
 _MIN_PROFILE_S = 120  # Without a profile there is no answer at all.
 _LOADER_TURN_STEPS = 24  # Workers deliver in bursts, which a turn must span.
 _MAX_COUNTING_S = 30
+_MAX_EXTRA_GAIN = 1.05  # That the last timing may show beyond the search's own.
 _NEARLY_REPAID = 3  # Within this factor, compiling less may be repaid.
 
 
@@ -122,8 +123,10 @@ def _finish(objective: StepTime, searched: Searched[State, Bundle]) -> Finish | 
         if isinstance(before, Failure) or isinstance(after, Failure):
             has_failed = isinstance(after, Failure) and budget.left_s > 0
             return replace(finish, problem=after.reason) if isinstance(after, Failure) and has_failed else finish
+        is_gain = saving_between(before, after).is_gain
+        before = _unflattering(before, after, finish)
         finish = replace(finish, before=before, after=after, is_confirmed=True)
-        if not saving_between(before, after).is_gain:
+        if not is_gain or before.ms <= after.ms:
             return replace(
                 finish, problem=f"the step went from {ms(before.ms)} to {ms(after.ms)} ms, which is no sure gain"
             )
@@ -138,6 +141,14 @@ def _finish(objective: StepTime, searched: Searched[State, Bundle]) -> Finish | 
     except KeyboardInterrupt as stop:
         searched.interrupted_code = exit_code_of(stop)
     return replace(finish, program_steps=objective.program_steps)
+
+
+def _unflattering(before: Timing, after: Timing, earlier: Finish) -> Timing:
+    """Take the program's earlier time if only its own run has slowed, as by an unlucky heap, and not the recipe's."""
+    machine_slowdown = max(1.0, after.ms / earlier.after.ms)
+    if before.ms > _MAX_EXTRA_GAIN * machine_slowdown * earlier.before.ms:
+        return replace(before, turns_us=earlier.before.turns_us)
+    return before
 
 
 def _ban_slow_starters(objective: StepTime, finish: Finish) -> bool:

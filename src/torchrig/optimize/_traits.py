@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
+import statistics
 import sys
 from dataclasses import dataclass, field
 
@@ -30,6 +31,7 @@ class Traits:
     cores: int = 1  # For each of its processes.
     threads: int = 1
     can_fork: bool = True
+    page_faults: float = 0
     compiles: bool = False  # Its steps call compiled code.
     eager_ms: float | None = None  # If it compiles: what the step would take without.
     has_breaks: bool = False
@@ -84,6 +86,7 @@ def traits_of(profile: Profile, process: ProcessSteps, cores: int) -> Traits:
         cores=max(1, cores // max(1, len(profile.ranks))),
         threads=record.threads or 1,
         can_fork=sys.platform == "linux",
+        page_faults=statistics.fmean(step.page_faults for step in process.steady),
         compiles=any(step.compiled_calls for step in process.steady),
         eager_ms=profile.step_ms * payoff.eager_ms / payoff.compiled_ms if payoff else None,
         has_breaks=bool(events.breaks),

@@ -64,6 +64,7 @@ class Step:
     parts_us: dict[Part, float] = field(default_factory=dict)
     compiled_calls: int = 0
     compile_us: float = 0.0  # Of `us`, in calls during which something compiled.
+    page_faults: int = 0  # On Linux.
     is_warm_up: bool = False  # It compiled, or was the first of its mode, or the timer was still finding modules.
 
 

@@ -26,6 +26,7 @@ from ..observe.stopping import stop_program
 from . import pacing
 from .anchor import AnchorFinder
 from .clock import StepClock, used_gpu
+from .host_memory import page_faults, peak_host_bytes
 from .observer import Observer
 from .record import Callee, Kind, Mode, Part, Schedule, Step, StepRecord, StepRequest
 from .sites import site_of
@@ -65,6 +66,7 @@ class StepTimer:
         self._eager = contextlib.ExitStack()
         self._observer: Observer | None = None
         self._compile_work = 0.0
+        self._page_faults = 0
         self._saved_at = self._read_at = time.perf_counter()
 
     def is_inside(self, *kinds: Kind) -> bool:
@@ -139,10 +141,8 @@ class StepTimer:
                 record.peak_memory_bytes = max(earlier or 0, torch.cuda.max_memory_allocated(gpu))
                 if self._turnstile is not None:
                     record.usable_gpu_bytes = torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu)
-        elif record.mode == "plain" and sys.platform == "linux":
-            import resource
-
-            record.peak_memory_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        elif record.mode == "plain":
+            record.peak_memory_bytes = peak_host_bytes()
         if self._turnstile is not None and record.steps and record.cpu is None:
             record.cpu, record.threads = device_name("cpu"), torch.get_num_threads()
             record.has_triton = "triton" in sys.modules or importlib.util.find_spec("triton") is not None
@@ -171,6 +171,7 @@ class StepTimer:
         """End a step and begin the next. What the timer does between the two counts for neither."""
         ended = self._step
         self._clock.end(ended, since)
+        ended.page_faults = page_faults() - self._page_faults
         if self._observer is not None:
             self._observer.switch(None)
         is_new_anchor = self._finder.anchor is not self.record.anchor
@@ -194,6 +195,7 @@ class StepTimer:
         self._step = Step(mode or "plain", is_warm_up=is_new_anchor or mode != ended.mode)
         if self._observer is not None:
             self._observer.switch(self._part())
+        self._page_faults = page_faults()
         self._clock.begin(self._part())
 
     def _wait_for_turn(self) -> None:

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Put Windows Python, torchrig's dependencies and real Windows wheels of torch and Triton under .cache/wine,
-# for the tests marked `wine`. It needs wine, micromamba, pip, ld and the locale sources (Debian's `locales`).
+# for the tests marked `wine`. It needs wine, micromamba, ld, the locale sources (Debian's `locales`),
+# and Python 3.11 or later with pip.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 home=${TORCHRIG_TEST_WINE:-$root/.cache/wine}
@@ -37,9 +38,10 @@ windows_install() {
     python3 -m pip install --quiet --no-compile --upgrade --only-binary=:all: --platform win_amd64 \
         --python-version 3.11 --target "$@" 2>&1 | { grep -v -e '^WARNING: Location' || true; }
 }
-# pip judges markers as this machine would, so Windows-only dependencies are named here.
-windows_install python/Lib/site-packages click colorama nvidia-ml-py packaging rich XlsxWriter charset-normalizer \
-    pyelftools pefile msgspec jinja2 psutil filelock platformdirs tomlkit uv pip-requirements-parser poetry-core PyYAML
+python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
+    <"$root/pyproject.toml" >requirements.txt
+# pip judges markers as this machine would, so what a dependency needs only on Windows is named here.
+windows_install python/Lib/site-packages --requirement requirements.txt colorama
 mkdir -p python/Scripts
 cp python/Lib/site-packages/bin/uv.exe python/Scripts
 windows_install stack --no-deps torch==2.6.0 torchvision==0.21.0 'triton-windows>=3.2,<3.3'

@@ -14,7 +14,7 @@ INTRODUCTION = """\
 
 # Causes
 
-Every cause that `torchrig doctor` or [`torchrig explain`](explain.md) can report. `torchrig explain ID` prints the same
+Every cause that `torchrig doctor` or [`torchrig explain`](fix.md#explain-an-error) can report. `torchrig explain ID` prints the same
 text in the terminal. Run each pip command as `python -m pip`, with the Python that failed."""
 
 

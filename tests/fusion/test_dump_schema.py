@@ -65,7 +65,7 @@ def test_every_stored_field_is_declared(name):
 
 
 def test_the_manual_names_every_stored_field_of_the_index():
-    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/dump-format.md").read_text(encoding="utf-8")))
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/formats.md").read_text("utf-8").partition("## Dump")[2]))
     assert get_type_hints(schema.DumpIndex).keys() - named == {"interrupted"}
 
 

@@ -1,6 +1,6 @@
 """The dump's records, declared once for capture, replay and the host, and questions about a recorded call.
 
-docs/dump-format.md describes the stored form. Python 3.9 has no `NotRequired`, so each record's required fields stand
+docs/formats.md describes the stored form. Python 3.9 has no `NotRequired`, so each record's required fields stand
 in a base class and its optional ones in a subclass.
 """
 

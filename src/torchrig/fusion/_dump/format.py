@@ -1,4 +1,4 @@
-"""The dump: a stored format, described in docs/dump-format.md. Its records are in `_target/schema.py`."""
+"""The dump: a stored format, described in docs/formats.md. Its records are in `_target/schema.py`."""
 
 from __future__ import annotations
 

@@ -14,8 +14,9 @@ INTRODUCTION = """\
 
 # Causes
 
-Every cause that `torchrig doctor` or [`torchrig explain`](fix.md#explain-an-error) can report. `torchrig explain ID` prints the same
-text in the terminal. Run each pip command as `python -m pip`, with the Python that failed."""
+Every cause that `torchrig doctor` or [`torchrig explain`](fix.md#explain-an-error) can report.
+`torchrig explain ID` prints the same text in the terminal. Run each pip command as `python -m pip`, with the Python
+that failed."""
 
 
 def paragraph(text: str) -> str:

@@ -140,4 +140,14 @@ def test_an_overwritten_output_is_wrong_although_the_program_failed():
 )
 def test_a_lower_precision_leaves_doubt_about_a_moderate_error_inside_the_model(kind, size, verdict):
     yardstick = Yardstick(precision="bfloat16", lowered_from="float32", precise=[])
-    assert judge(off(size, kind), yardstick).verdict == verdict
+    assert judge(off(size, kind), replace(yardstick, is_final=True)).verdict == verdict
+    assert judge(off(size, kind), yardstick).verdict == "wrong"  # So that the references are run.
+
+
+@pytest.mark.parametrize("eagers", ["float32", "tf32"])
+@pytest.mark.parametrize(("value", "verdict"), [(30, "rounding"), (1, "wrong")])
+def test_a_settled_running_mean_may_be_off_by_a_lower_precision_of_its_size(eagers, value, verdict):
+    step = value * 2.0**-23  # The change is of size 1.
+    mean = off(0.03, "buffer", "norm.running_mean", count=16, step=step, peak_step=step)
+    checked = run(call(mean, precision=eagers), lowerings={"autocast": "bfloat16"})
+    assert check(checked, precise=run(call()), has_recipe=True).verdict == verdict

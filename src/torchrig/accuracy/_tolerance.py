@@ -28,6 +28,7 @@ _ALIGNED, _SCATTERED = 0.9, 0.2  # Cosines between a difference and its value.
 _MAX_LOWERED = 0.5  # What a lower precision can be blamed for.
 _ALL_NOISE = 0.3  # Eager's own error, as a share of the value.
 _UNREPEATABLE = 0.3  # If eager's own output moves this far, agreement with it says nothing.
+_INNER = ("gradient", "buffer")  # Sums whose terms cancel, which magnifies what a lower precision does to each.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,7 @@ class Yardstick:
     least_scale: float = 0.0  # For a value that should be zero, such as the gradient of a bias before a norm.
     is_update: bool = False  # An optimizer's.
     has_overflow: bool = False  # In float16, as GradScaler provokes it.
+    is_final: bool = False  # Every reference has run. Until then, only a wrong value asks for the next one.
 
 
 def judge(distance: Distance, yardstick: Yardstick) -> Difference:
@@ -79,8 +81,8 @@ def judge(distance: Distance, yardstick: Yardstick) -> Difference:
 def _may_be_lowering(distance: Distance, yardstick: Yardstick, error: float) -> bool:
     """What a lower precision is allowed is worked out from a higher one, and not measured. Past it lies doubt."""
     is_numeric = not (distance.mismatch or distance.lost or distance.gained or distance.is_whole)
-    is_inner = distance.kind in ("gradient", "buffer")
-    return bool(yardstick.lowered_from) and is_inner and is_numeric and error <= _MAX_LOWERED
+    is_unexplained = yardstick.is_final and distance.kind in _INNER
+    return bool(yardstick.lowered_from) and is_unexplained and is_numeric and error <= _MAX_LOWERED
 
 
 def _is_scaled(distance: Distance, yardstick: Yardstick, error: float) -> bool:
@@ -102,9 +104,13 @@ def _allowed(distance: Distance, yardstick: Yardstick, scale: float) -> tuple[fl
         peak = max(_PEAK_SLACK * floor * peak_scale, _ROUNDINGS * distance.peak_step)
     times = _TIMES_EAGER_IF_FEW if distance.count < _FEW else _TIMES_EAGER
     higher = yardstick.lowered_from or yardstick.precision
-    if yardstick.lowered_from == "tf32" and distance.kind == "gradient":  # TF32 leaves sums and norms in float32.
+    if yardstick.lowered_from == "tf32" and distance.kind in _INNER:  # TF32 leaves biases, sums and norms in float32.
         higher = "float32"
     growth = EPSILON[yardstick.precision] / EPSILON[higher]
+    if yardstick.lowered_from and distance.kind == "buffer":
+        # A running mean that has settled changes by little, yet its terms are rounded at their full size.
+        size = max(size, min(growth * distance.step, _MAX_LOWERED * scale))
+        peak = max(peak, min(growth * distance.peak_step, _MAX_LOWERED * peak_scale))
     for found in yardstick.precise or ():
         # A value that should be zero is nothing but rounding, and grows with it.
         limit = math.inf if found.size > _ALL_NOISE * distance.scale else _MAX_LOWERED

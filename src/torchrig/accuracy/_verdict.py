@@ -121,6 +121,7 @@ class Evidence:
                 least_scale=_SIBLING_SHARE * layers[_layer(distance)] if is_bias else 0.0,
                 is_update=call.kind == "optimizer" and distance.kind == "parameter",
                 has_overflow=has_overflow,
+                is_final=self.ties is not None,
             )
             differences.append(judge(distance, yardstick))
         if call.kind == "data":

@@ -12,7 +12,7 @@ from torchrig import fusion
 from torchrig._target.capture.journal import Journal
 from torchrig._target.capture.uncompiled import EagerCalls
 from torchrig._target.internals import observe_operations
-from torchrig._target.schema import operation_name
+from torchrig._target.recorded_calls import operation_name
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from torchrig._target import schema
+from torchrig._target.recorded_calls import tensors_in
 from torchrig.errors import InputError
 from torchrig.fusion._dump.journals import fold_journals
 from torchrig.fusion._dump.load import load_dump
@@ -60,7 +61,7 @@ def test_every_stored_field_is_declared(name):
     index = stored_index(name)
     declared = json.loads(json.dumps(msgspec.convert(index, schema.DumpIndex)))  # This drops the undeclared.
     assert {**declared, "settings": None} == {**index, "settings": None}  # Those go by torch's own names.
-    tensors = [tensor for call in index["calls"].values() for tensor in schema.tensors_in(call)]
+    tensors = [tensor for call in index["calls"].values() for tensor in tensors_in(call)]
     assert msgspec.convert(tensors, list[schema.TensorEntry]) == tensors
 
 

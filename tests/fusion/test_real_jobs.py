@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from torchrig._target.schema import tensors_in
+from torchrig._target.recorded_calls import tensors_in
 from torchrig.fusion._pipeline import BUSY_WARNINGS, IDLE_GPU_WARNING
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from rich.console import Console
 from torchrig import fusion
 from torchrig._measure.samples import Measured
 from torchrig._target.capture.sizes import MAX_SIZES, stand_in_for
-from torchrig._target.schema import tensors_in
+from torchrig._target.recorded_calls import tensors_in
 from torchrig.fusion._compare.measure import Measurements
 from torchrig.fusion._comparison import SourceLine
 from torchrig.fusion._dump.format import Dump

@@ -14,17 +14,8 @@ from .. import internals
 from ..common.arguments import find_operation, leaves, span
 from ..common.tolerance import Agreement, Precision, Uncheckable, decide, is_float, worst_of
 from ..protocol import CheckResult
-from ..schema import (
-    CallEntry,
-    CheckEntry,
-    CheckNode,
-    CheckOutput,
-    CheckStep,
-    CheckValue,
-    device_of,
-    has_real_floats,
-    tensors_in,
-)
+from ..recorded_calls import device_of, has_real_floats, tensors_in
+from ..schema import CallEntry, CheckEntry, CheckNode, CheckOutput, CheckStep, CheckValue
 from .tensors import scalar
 
 _MAX_CPU_ELEMENTS = 2**27

@@ -10,7 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from ..common.any_machine import allow_any_locale_and_folder
-from ..schema import DumpIndex, device_of
+from ..recorded_calls import device_of
+from ..schema import DumpIndex
 
 _SWITCH_INTERVAL_S = 1e-4  # At the usual 5 ms, a thread that hashes a file would mostly wait for the importing one.
 

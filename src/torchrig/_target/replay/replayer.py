@@ -13,7 +13,8 @@ from .. import internals
 from ..common.arguments import find_operation, leaves
 from ..common.wrapper_code import SOURCE_POSITIONS
 from ..protocol import CallForm, CheckResult
-from ..schema import CallEntry, CheckEntry, DumpIndex, device_of, has_real_floats, is_tensor, tensors_in
+from ..recorded_calls import device_of, has_real_floats, is_tensor, tensors_in
+from ..schema import CallEntry, CheckEntry, DumpIndex
 from ..timing import Case
 from .checker import check_values
 from .tensors import TensorMaker, view

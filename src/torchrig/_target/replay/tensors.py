@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from ..common.arguments import find_operation, leaves, span
-from ..schema import CallEntry, RecipeEntry, TensorEntry, has_real_floats, is_tensor, tensors_in
+from ..recorded_calls import has_real_floats, is_tensor, tensors_in
+from ..schema import CallEntry, RecipeEntry, TensorEntry
 
 _POOL_SIZE = 1_000_003  # A prime, so that no row repeats another.
 

@@ -18,7 +18,7 @@ from .. import protocol
 from ..common import torch_settings as settings
 from ..common.devices import device_name
 from ..protocol import Emit, ReplayJob
-from ..schema import device_of
+from ..recorded_calls import device_of
 from ..timing import Case, Timing, cores_are_contended, time_cases
 from ..timing.device import wait_for
 from ..timing.peak import copy_cases, peak_gb_per_s

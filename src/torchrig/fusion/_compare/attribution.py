@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..._measure.samples import Measured, Unmeasured
-from ..._target.schema import DumpIndex, LaunchEntry, OpEntry, PassEntry, Phase, RunEntry, operation_name
+from ..._target.recorded_calls import operation_name
+from ..._target.schema import DumpIndex, LaunchEntry, OpEntry, PassEntry, Phase, RunEntry
 
 Results = Mapping[str, Measured | Unmeasured]
 GroupKind = Literal["kernel", "library", "removed"]

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..._measure.samples import Measured, Unmeasured, ValueCheck
 from ..._target.protocol import TensorForm
-from ..._target.schema import CheckEntry, DumpIndex, tensors_in
+from ..._target.recorded_calls import tensors_in
+from ..._target.schema import CheckEntry, DumpIndex
 from .._comparison import Row, SourceLine
 from .attribution import KernelGroup
 from .measure import Measurements

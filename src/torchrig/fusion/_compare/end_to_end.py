@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ..._measure.noise import END_TO_END
 from ..._measure.samples import Measured
-from ..._target.schema import DumpIndex, WholeEntry, operation_name
+from ..._target.recorded_calls import operation_name
+from ..._target.schema import DumpIndex, WholeEntry
 from .._comparison import OriginalOp, Payoff, Row, Side, Totals, WholeStep
 from .._dump.format import AscendDump, Dump
 from .._whole_step import StepTiming

@@ -14,7 +14,8 @@ from ..._measure.samples import Measured, Unmeasured
 from ..._measure.worker import Ended, Workers
 from ..._target import protocol
 from ..._target.protocol import CallForm, CheckResult, Event, ReplayJob
-from ..._target.schema import CallEntry, DumpIndex, RecipeEntry, device_of, is_collective, tensors_in
+from ..._target.recorded_calls import device_of, is_collective, tensors_in
+from ..._target.schema import CallEntry, DumpIndex, RecipeEntry
 from ...errors import InputError
 from .._dump.format import AscendDump, Dump
 

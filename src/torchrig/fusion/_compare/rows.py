@@ -8,7 +8,8 @@ from typing import overload
 
 from ..._measure.noise import ROW_VERDICT
 from ..._measure.samples import Measured, Unmeasured
-from ..._target.schema import DumpIndex, device_of, operation_name, tensors_in
+from ..._target.recorded_calls import device_of, operation_name, tensors_in
+from ..._target.schema import DumpIndex
 from .._comparison import OriginalOp, Row
 from .attribution import KernelGroup, OpShare, Results
 from .details import Details

@@ -8,7 +8,8 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._target.schema import MAX_VALUE_BYTES, CallEntry, DumpIndex, RecipeEntry, tensors_in
+from ..._target.recorded_calls import tensors_in
+from ..._target.schema import MAX_VALUE_BYTES, CallEntry, DumpIndex, RecipeEntry
 
 FORMAT = "torchrig-dump"
 VERSION = 1

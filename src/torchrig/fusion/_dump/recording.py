@@ -17,6 +17,7 @@ import filelock
 from ... import __version__
 from ..._files import write_atomically
 from ..._probe.gpus import probe_gpus
+from ..._target.recorded_calls import device_of
 from ..._target.schema import (
     ASCEND_FOLDER,
     CUT_JOURNAL,
@@ -24,7 +25,6 @@ from ..._target.schema import (
     AscendManifest,
     DumpIndex,
     UncompiledFailedRecord,
-    device_of,
 )
 from ...errors import InputError, NothingMeasuredError, TorchrigError, UnsupportedTorchError
 from .ascend import kernel_folders

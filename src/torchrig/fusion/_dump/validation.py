@@ -8,7 +8,8 @@ from typing import cast
 
 import msgspec
 
-from ..._target.schema import CallEntry, DumpIndex, RecipeEntry, TensorEntry, tensors_in
+from ..._target.recorded_calls import tensors_in
+from ..._target.schema import CallEntry, DumpIndex, RecipeEntry, TensorEntry
 from .format import STORED_FILE, stored_files
 
 

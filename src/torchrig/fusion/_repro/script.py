@@ -13,16 +13,8 @@ from typing import NamedTuple
 
 from ..._files import write_atomically
 from ..._target.common.any_machine import allow_any_locale_and_folder
-from ..._target.schema import (
-    Argument,
-    Arguments,
-    CallEntry,
-    TensorEntry,
-    device_of,
-    has_real_floats,
-    is_tensor,
-    operation_name,
-)
+from ..._target.recorded_calls import device_of, has_real_floats, is_tensor, operation_name
+from ..._target.schema import Argument, Arguments, CallEntry, TensorEntry
 from ..._templates import render
 from ...errors import InputError, NothingMeasuredError
 from .._comparison import Comparison, OriginalOp, Row

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from ..._measure.noise import TUNE_TOTAL
 from ..._recipes.changes import EagerOp, LeaveToEager, Setting
-from ..._target.schema import DumpIndex, is_tensor
+from ..._target.recorded_calls import is_tensor
+from ..._target.schema import DumpIndex
 from .._comparison import Comparison, OriginalOp, Row
 from .changes import Candidate, SearchLaunches
 

@@ -16,7 +16,8 @@ from ...common.arguments import fingerprint
 from ...levers.launches import with_launch
 from ...noise_rule import NoiseRule
 from ...protocol import Emit, Searched, SearchJob, Starting
-from ...schema import CallEntry, LaunchConfig, device_of, tensors_in
+from ...recorded_calls import device_of, tensors_in
+from ...schema import CallEntry, LaunchConfig
 from ...timing import Case, time_cases
 from ...timing.device import wait_for
 from ..tensors import TensorMaker, view

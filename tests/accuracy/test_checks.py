@@ -110,6 +110,14 @@ def test_recipes_are_held_against_a_program_that_never_compiles(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
+def test_bfloat16_is_rounding_also_once_a_running_mean_has_settled(tmp_path):
+    with baseline_of(tmp_path, "convnet.py", whole_program=True, steps=32) as baseline:
+        check = baseline.check(recipe(baseline, changes.Bfloat16(NET)))
+    assert (check.verdict, check.lowered_to, check.notes) == ("rounding", "bfloat16", []), check.reason
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ranks_are_compared_each_with_its_own(tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     with baseline_of(tmp_path, "convnet.py", "compiled", "ranks", launcher=launcher, steps=3) as baseline:

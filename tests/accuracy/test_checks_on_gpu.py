@@ -29,10 +29,21 @@ def checked(tmp_path, monkeypatch):
             for log in baseline.folder.rglob("*.log"):
                 with contextlib.suppress(OSError):
                     print(log.parent.name, log.read_text()[-2000:])
-        print(result.verdict, result.reason, result.notes, *(call.worst for call in result.calls[:8]), sep="\n")
+        print(described(result))
         return result
 
     return check
+
+
+def described(check):
+    """The verdict, and each value where it came nearest to its limit."""
+    lines = [f"{check.verdict}: {check.reason}", f"lowered to {check.lowered_to}, reference {check.reference}"]
+    found = [(call, value) for call in check.calls for value in call.differences]
+    found.sort(key=lambda pair: (pair[1].verdict != "rounding", (pair[1].error or 0) / (pair[1].allowed or 1)))
+    for call, value in {(call.kind, value.name): (call, value) for call, value in found}.values():
+        numbers = f"error {value.error}, allowed {value.allowed}, eager's own {value.eager_error}"
+        lines.append(f"{call.kind} {call.number}, {value.kind} {value.name}: {value.verdict}, {numbers}")
+    return "\n".join([*lines, *check.notes])
 
 
 @pytest.mark.parametrize("words", [["graphs"], ["float16"]])
@@ -55,11 +66,10 @@ def test_a_recipe_that_keeps_the_precision_passes(checked, words):
     assert check.graphs
 
 
-@pytest.mark.parametrize(("change", "precision"), [(changes.Tf32(), "tf32"), (changes.Bfloat16(NET), "bfloat16")])
-def test_a_lower_precision_is_named_and_is_not_wrong(checked, change, precision):
-    check = checked("convnet.py", "cuda", recipe=[change])
-    assert check.lowered_to == precision
-    assert check.verdict == "rounding" or f"which {precision} alone may cause" in check.reason, check.reason
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_a_lower_precision_is_named_and_is_rounding(checked, precision):
+    check = checked("convnet.py", "cuda", recipe=[changes.Tf32() if precision == "tf32" else changes.Bfloat16(NET)])
+    assert (check.verdict, check.lowered_to) == ("rounding", precision), described(check)
 
 
 def test_generate_with_a_static_cache_passes(checked):

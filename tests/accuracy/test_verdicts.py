@@ -83,6 +83,11 @@ def test_what_a_call_is_given_counts_unless_it_differs_in_every_run():
     assert verdicts == ["wrong", "same"]
 
 
+def test_the_largest_error_takes_in_changed_inputs_but_not_those_that_a_call_was_given():
+    forward = call(off(1e-7), off(0.25, "input", "x"), off(0.5, "input", "y at the start"))
+    assert check(run(forward, call(off(0.75, "input", "loss"), kind="backward", index=1))).error == 0.25
+
+
 def test_without_a_reference_only_a_gross_error_is_wrong():
     verdicts = [check(run(call(off(size))), precise=run(exit_code=1)).verdict for size in (1e-3, 0.5)]
     assert verdicts == ["unknown", "wrong"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .._target.accuracy.record import CallKind, Precision, ValueKind
+from .._target.accuracy.record import AT_START, CallKind, Precision, ValueKind
 
 Verdict = Literal["same", "rounding", "wrong", "unknown"]
 Stage = Literal["dynamo", "autograd", "decomposition", "graph-pass", "codegen", "cuda-graphs"]
@@ -51,6 +51,12 @@ class ComparedCall:
     reason: str | None = None  # Why it is unknown.
 
     @property
+    def results(self) -> list[Difference]:
+        """Its outputs, and the inputs that it changed. A backward pass's input is the loss that it was given."""
+        kinds = {"data": (), "backward": ("output",)}.get(self.kind, ("output", "input"))
+        return [value for value in self.differences if value.kind in kinds and not value.name.endswith(AT_START)]
+
+    @property
     def worst(self) -> Difference | None:
         """The wrong value with the largest error, or failing that any value with the largest."""
         return max(
@@ -68,7 +74,7 @@ class Check:
     reason: str | None = None  # One sentence, for `wrong` and `unknown`.
     calls: list[ComparedCall] = field(default_factory=list)  # In order, and by rank within one index.
     steps: int = 0
-    error: float | None = None  # The largest of any output.
+    error: float | None = None  # The largest of any output or changed input.
     gradient_error: float | None = None  # The largest of any backward pass, over all of its gradients together.
     lowered_to: Precision | None = None  # Set if this run computed less precisely than the eager one.
     reference: str | None = None  # The dtype of the more precise reference, if that was needed and could run.

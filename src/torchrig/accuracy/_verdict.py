@@ -224,7 +224,7 @@ def summed_up(evidence: Evidence, judged: dict[CallId, ComparedCall]) -> Check:
         reason=reason,
         calls=calls,
         steps=len({call.step for call in calls}),
-        error=max((value.error or 0.0 for value in values if value.kind == "output"), default=0.0 if calls else None),
+        error=max((value.error or 0.0 for call in calls for value in call.results), default=0.0 if calls else None),
         gradient_error=max(gradient_errors, default=None),
         lowered_to=evidence.lowered_to,
         reference=("float32" if is_half else "float64") if has_reference else None,

@@ -43,7 +43,9 @@ def scope_lines(result: Accuracy) -> list[str]:
         tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if verdict in counts)
         where = f", with torch {result.torch} on {result.device or 'the CPU'}" if result.torch else ""
         lines.append(f"Compared {plural(len(result.calls), 'call')} in {plural(result.steps, 'step')}{where}: {tally}.")
-    errors = [(result.error, "in an output"), (result.gradient_error, "in the gradients")]
+    in_input = any(it.kind == "input" and it.error == result.error for call in result.calls for it in call.results)
+    where = "in a changed input" if in_input else "in an output"
+    errors = [(result.error, where), (result.gradient_error, "in the gradients")]
     if largest := [f"{error_text(error)} {where}" for error, where in errors if error]:
         lines.append(f"The largest error is {' and '.join(largest)}.")
     return lines

@@ -5,7 +5,8 @@
     python benchmarks/accuracy_healthy.py tiny:float32 tiny:float32:planted
 
 The target needs torch, transformers, timm, peft and PyG. With --timed, each healthy program also runs on its own for
-the same steps, and both sides start from empty caches. It prints a Markdown table, and exits 1 if a target is missed.
+the same steps: before the check with --jobs 1, and else beside it. Both sides start from empty caches. It prints a
+Markdown table, and exits 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -62,21 +63,28 @@ def checked(command: list[str], interpreter: Interpreter, options: Options, fold
     return check, time.monotonic() - started
 
 
+def seconds_of(command: list[str], timeout_s: float) -> float:
+    started = time.monotonic()
+    subprocess.run(command, check=True, capture_output=True, timeout=timeout_s)
+    return time.monotonic() - started
+
+
 def row_of(case: str, interpreter: Interpreter, options: argparse.Namespace) -> tuple[str, bool]:
     folder = options.folder / case.replace(":", "-")
     folder.mkdir(parents=True, exist_ok=True)
     is_planted = case.endswith("planted")
     is_timed = options.timed and not is_planted
-    with tempfile.TemporaryDirectory() as caches:
+    with tempfile.TemporaryDirectory() as caches, ThreadPoolExecutor(1) as beside:
+        alone = [*command_of(case, interpreter, Path(caches, "own")), "--steps", str(options.steps)]
+        timing = beside.submit(seconds_of, alone, options.timeout) if is_timed else None
+        if timing and options.jobs == 1:
+            timing.result()
         command = command_of(case, interpreter, Path(caches, "checked") if is_timed else None)
         check, seconds = checked(command, interpreter, Options(steps=options.steps, timeout_s=options.timeout), folder)
         own = ""
         is_met = check.agrees
-        if is_timed:
-            command = [*command_of(case, interpreter, Path(caches, "own")), "--steps", str(options.steps)]
-            started = time.monotonic()
-            subprocess.run(command, check=True, capture_output=True, timeout=options.timeout)
-            own_s = time.monotonic() - started
+        if timing:
+            own_s = timing.result()
             own = f"{own_s:.0f} ({seconds / own_s:.2f}x)"
             is_met &= seconds <= MAX_SLOWDOWN * own_s
     if is_planted:  # Its layer, and no other.

@@ -44,7 +44,7 @@ class Baseline:
     announce: Callable[[str], None] = lambda text: None
     _request: AccuracyRequest = field(init=False)
     _eager: Run = field(init=False)
-    _references: dict[tuple[Role, Precision | None], Run] = field(init=False)
+    _references: dict[tuple[Role, Precision | None, bool], Run] = field(init=False)
     _numbers: Iterator[int] = field(init=False, default_factory=itertools.count)
 
     def check(
@@ -124,22 +124,27 @@ class Baseline:
         """Judge a run. The runs that show what rounding can do are made only once a call needs them."""
         calls = evidence.calls()
         if _is_suspect(calls):
-            evidence = replace(evidence, precise=self._reference("precise", None, timeout_s))
+            evidence = replace(evidence, precise=self._reference("precise", None, calls, timeout_s))
             calls = evidence.calls()
         if _is_suspect(calls):
-            evidence = replace(evidence, ties=self._reference("ties", evidence.lowered_to, timeout_s))
+            evidence = replace(evidence, ties=self._reference("ties", evidence.lowered_to, calls, timeout_s))
             calls = evidence.calls()
         if not _is_suspect(calls) and evidence.is_surprising(calls):
-            evidence = replace(evidence, again=self._reference("again", None, timeout_s))
+            evidence = replace(evidence, again=self._reference("again", None, calls, timeout_s))
             calls = evidence.calls()
         return evidence, calls
 
-    def _reference(self, role: Role, lowered_to: Precision | None, timeout_s: float | None) -> Run:
-        if (role, lowered_to) not in self._references:
+    def _reference(
+        self, role: Role, lowered_to: Precision | None, calls: dict[CallId, ComparedCall], timeout_s: float | None
+    ) -> Run:
+        """Optimizers are the slowest part of a reference, and are left out unless one is in doubt."""
+        is_needed = any(call.kind == "optimizer" and call.verdict == "wrong" for call in calls.values())
+        skips = not (is_needed or role == "again" or (role, lowered_to, False) in self._references)
+        if (key := (role, lowered_to, skips)) not in self._references:
             self.announce(_DOING[role])
-            request = replace(self._request, role=role, lowered_to=lowered_to)
-            self._references[role, lowered_to] = self._run(request, timeout_s)
-        return self._references[role, lowered_to]
+            request = replace(self._request, role=role, lowered_to=lowered_to, skips_optimizers=skips)
+            self._references[key] = self._run(request, timeout_s)
+        return self._references[key]
 
 
 def _is_suspect(calls: dict[CallId, ComparedCall]) -> bool:

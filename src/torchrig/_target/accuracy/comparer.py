@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -19,6 +19,8 @@ from .record import AT_START, NEVER_RAN, CallRecord, Distance, lowest
 from .sharing import KeptOutputs, aliases
 from .tape import Stored, TapedCall, TapeReader, Value
 from .ties import TieMode
+
+last_call_watchers: list[Callable[[Call], None]] = []  # Each is told as the call starts that is to end the run.
 
 
 @dataclass
@@ -49,6 +51,9 @@ class Comparer(Follower):
         if (taped := self._tape.calls.get(call.key)) is None:
             self._is_in_step &= call.parent is not None
             return
+        if self.request.skips_optimizers and call.kind == "optimizer" and call.parent is None:
+            call.cleanup.callback(self._reach, taped.record)
+            return
         self._open[call] = opened = _Open(taped, dataclasses.replace(taped.record, distances=[], has_drawn=False))
         with private.aside():
             state = self.scope.state(call)
@@ -58,6 +63,8 @@ class Comparer(Follower):
                 randomness.restore(taped.random_before)
             if call.kind in FORWARD and call.parent is None:
                 self._kept.before_call()
+            for watch in last_call_watchers if call.key == self.request.until else ():
+                watch(call)
         found = [value.content for value in state.values() if isinstance(value.content, torch.Tensor)]
         call.lowerings.update(precision.lowerings(found))
         if self._mode is not None and not self._is_in_mode and call.kind != "data":
@@ -103,9 +110,12 @@ class Comparer(Follower):
             return is_done and self.request.role != "check" and bool(self._tape.calls)
         return is_done or call.key == ending.key or self.outermost_calls > 2 * ending.calls
 
+    def _reach(self, record: CallRecord) -> None:
+        self._reached = max(self._reached, record.index)
+
     def _finish(self, call: Call, *, is_judged: bool) -> None:
         record = self._open.pop(call).record
-        self._reached = max(self._reached, record.index)
+        self._reach(record)
         if call.kind != "optimizer":
             self.record.lowerings.update(call.lowerings)
         if self._mode is not None and call.kind != "optimizer":

@@ -20,6 +20,7 @@ from .. import internals
 from ..internals.accuracy_hooks import OperationMode
 from . import precision
 from .record import Precision, lowest
+from .tensors import pieces
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _AS_THEY_ARE = (torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view)
@@ -66,7 +67,8 @@ class PreciseMode(OperationMode):
         wide_args = wide_kwargs = None
         result = func(*args, **kwargs)
         real = [*tree_leaves(result), *tree_leaves([value for value, _ in written])]
-        for tensor, value in zip(real, exact or [None] * len(real)):
+        # An operation in place returns what it has written.
+        for tensor, value in {id(pair[0]): pair for pair in zip(real, exact or [None] * len(real))}.values():
             if isinstance(tensor, torch.Tensor) and _is_dense(tensor) and tensor.numel():
                 with contextlib.suppress(RuntimeError):  # Such as a lack of memory. It then stays as eager has it.
                     self._round_into(tensor, value)
@@ -86,8 +88,10 @@ class PreciseMode(OperationMode):
         if value.dtype not in _NARROW:
             return value.clone() if id(value) in copied else value
         widened = value.to(wide, copy=True)
-        lost = self._lost_of(value)
-        return widened if lost is None else widened.add_(lost.to(value.device))
+        if (lost := self._lost_of(value)) is not None:
+            for piece, lost_piece in zip(pieces(widened), pieces(lost)):
+                piece.add_(lost_piece.to(value.device))
+        return widened
 
     def _lost_of(self, tensor: Any) -> Any:
         dtype, lost = self._lost.get(storage := tensor.untyped_storage(), (None, None))
@@ -109,7 +113,8 @@ class PreciseMode(OperationMode):
             dtype = torch.float32 if tensor.dtype is torch.float32 else torch.bfloat16
             lost = torch.zeros(storage.nbytes() // tensor.element_size(), dtype=dtype, device=_place_for(tensor))
             self._lost[storage] = tensor.dtype, lost
-        self._lost_of(tensor).copy_((exact - tensor).nan_to_num_(0.0, 0.0, 0.0))
+        for lost_piece, exact_piece, piece in zip(*map(pieces, (self._lost_of(tensor), exact, tensor))):
+            lost_piece.copy_((exact_piece - piece).nan_to_num_(0.0, 0.0, 0.0))
 
 
 def _is_dense(tensor: Any) -> bool:

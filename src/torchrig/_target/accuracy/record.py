@@ -44,6 +44,7 @@ class AccuracyRequest:
     fixed_dropout: bool = False
     eagers_random: bool = False  # Whether Inductor must draw random numbers as eager does.
     lowered_to: Precision | None = None  # What counts as a close decision, if not by the call's own precision.
+    skips_optimizers: bool = False  # Their steps run as they are, unless they are a part of another call.
 
 
 @dataclass

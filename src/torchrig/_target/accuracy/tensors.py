@@ -15,7 +15,8 @@ import torch
 
 from .record import Distance
 
-PIECE = 1 << 22  # Elements.
+# In elements. A CPU is twice as fast on pieces that fit its cache, and a GPU waits for the host after each piece.
+PIECE = 1 << (22 if torch.backends.cuda.is_built() else 20)
 _ROW_BYTES = 1 << 13
 _MASK_VALUE = -9e3  # Or less. Beside an attention mask's values any error would look small.
 _SQUARABLE = (1e-15, 1e15)  # In float32.

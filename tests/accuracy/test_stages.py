@@ -66,8 +66,9 @@ class Described(Runs):
     faults: list = field(default_factory=list)
     failing: tuple = ()  # Rungs and changes with which the compiler fails.
 
-    def survey(self):
-        return SURVEY, self._run(WHOLE, (), is_whole=False)
+    def survey(self, changes=()):
+        twins = [Piece("pattern", "fuse_twin")] if NoPattern("fuse_scale") in changes else []
+        return replace(SURVEY, pieces=SURVEY.pieces + twins), self._run(WHOLE, changes, is_whole=False)
 
     def _run(self, rung, changes, *, is_whole):
         self.log.append((rung, changes))
@@ -101,6 +102,7 @@ def searched(*faults, failing=(), wrong=None):
         (WHOLE, [NO_AUTOGRAD_CACHE], "autograd"),
         (PASSES, [NoPass("remove_noop_ops")], "graph-pass"),
         (PASSES, [NoPattern("fuse_scale")], "graph-pass"),
+        (PASSES, [NoPattern("fuse_scale"), NoPattern("fuse_twin")], "graph-pass"),
         (WHOLE, [NoPattern("mm_plus_mm")], "graph-pass"),
         (WHOLE, [NoLowering("aten.amin")], "codegen"),
         (WHOLE, [NoLowering("aten.unfold")], "codegen"),

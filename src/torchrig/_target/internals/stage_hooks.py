@@ -78,6 +78,18 @@ def register_splitting_backend(name: str) -> None:
     getattr(*find("torch._dynamo:register_backend"))(backend, name=name)
 
 
+def compiled_like(output: Any, module: Any) -> Any:
+    """Compile a graph module with the backend and the options of the graph that Dynamo is building."""
+    getattr(*find("torch.fx._lazy_graph_module:_LazyGraphModule")).force_recompile(module)
+
+    def call(*args: Any) -> Any:
+        return module(*args)
+
+    # Dynamo counts recompiles, and learns which sizes vary, by a function's code and its name.
+    call.__code__ = call.__code__.replace(co_name=f"call_{id(module)}")
+    return getattr(*find("torch._dynamo:optimize"))(output.compiler_fn)(call)
+
+
 def stop_after_passes(original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     """A hook for `post-grad-passes`. Only the outermost of its recursive calls ends the compilation."""
     _depth.append(None)

@@ -48,3 +48,10 @@ def only_at(lines: list[tuple[str, int]]) -> None:
 
     bisector.disable_subsystem = staticmethod(disable_subsystem)
     separate_cache(ascii(lines))
+
+
+def eager_at(lines: list[tuple[str, int]]) -> None:
+    """Run these lines of each graph in eager, and compile the stretches between them apart."""
+    from .splitting import Splitter
+
+    hook(_hooks, "dynamo-graph", Splitter(lines).compiled)

@@ -53,7 +53,7 @@ class Source:
     name: str
     imports: list[str]
     definitions: list[str]
-    calls: list[str]  # A tuple of arguments for each time that it was compiled.
+    calls: list[str]  # A tuple of arguments for each time that it was compiled, and for the wrong call.
     contexts: list[str]
 
 

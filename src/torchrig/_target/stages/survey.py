@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import json
 import os
 import uuid
@@ -12,6 +13,8 @@ from typing import Any, Callable
 
 import torch
 
+from ..accuracy.calls import Call
+from ..accuracy.comparer import last_call_watchers
 from ..internals import hook, stage_hooks
 from ..levers.compiling import separate_cache
 from ..levers.cures import pattern_name
@@ -49,6 +52,7 @@ class Survey:
         hook(stack, "node-lowered", self._node_lowered)
         hook(stack, "module-compiled", self._module_compiled)
         stage_hooks.watch_early_decompositions(self._saw_decomposition)
+        last_call_watchers.append(self._wrong_call_starts)
 
     def _write(self, note: Note) -> None:
         path = os.path.join(self._folder, SURVEY_PATTERN.replace("*", str(os.getpid())))
@@ -71,6 +75,14 @@ class Survey:
             elif code.co_name.isidentifier():
                 self._saw("function", code.co_name, Site(os.path.abspath(code.co_filename), code.co_firstlineno))
         return original(tracer, *args, **kwargs)
+
+    def _wrong_call_starts(self, call: Call) -> None:
+        """A call that goes wrong in a graph made for an earlier one is never traced, yet a script needs both."""
+        with contextlib.suppress(Exception):  # As above.
+            writer, given = self._sources[call.callee.__code__], inspect.signature(call.callee)
+            bound = given.bind(*call.args, **call.kwargs)
+            bound.apply_defaults()
+            self._write(Note(source=writer.with_call(bound.arguments)))
 
     def _dynamo_graph(self, original: Callable[..., Any], output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         self._note_settings({})

@@ -17,7 +17,7 @@ from .narrowing import fewest
 from .runs import AUTOGRAD, MAX_RUNS, Runs
 from .scripts import confirmed_script
 from .survey import Survey
-from .switches import culprit_of
+from .switches import NO_AUTOGRAD_CACHE, NO_GRAPH_CACHE, culprit_of
 
 _MAX_PLACES = 5
 _NO_SCRIPT = (
@@ -36,6 +36,7 @@ def diagnose(
     fault = locate(runs, survey, afresh)
     sites = _sites(runs, survey, fault)
     cure, changes = find_cure(runs, survey, fault)
+    sites = sites or _lines_to_leave(runs, survey, fault)
     notes = [f"The search was cut short after {MAX_RUNS} runs."] if len(runs.log) > MAX_RUNS else []
     script = confirmed_script(runs, survey, fault, sites, changes) if fault.stage else None
     notes += [_NO_SCRIPT] if fault.stage and not script else []
@@ -67,6 +68,17 @@ def _sites(runs: Runs, survey: Survey, fault: Fault) -> list[Site]:
         return len(some) == len(sites) or runs.is_right(fault.rung.only_at(some), fault.switches)
 
     return fewest(sites, cures)
+
+
+def _lines_to_leave(runs: Runs, survey: Survey, fault: Fault) -> list[Site]:
+    """Where no culprit has a line, return the fewest lines that make the result right when eager runs them."""
+    is_cached = NO_AUTOGRAD_CACHE in fault.switches or NO_GRAPH_CACHE in fault.switches
+    if fault.stage in (None, "dynamo", "cuda-graphs") or is_cached:  # These lie around a graph, and not in it.
+        return []
+    lines = list(dict.fromkeys(line.site for graph in survey.graphs for line in graph.statements if line.site))
+    if not lines or runs.is_right(fault.rung.eager_at([])) is not False:  # Tracing it anew must not be the cure.
+        return []
+    return fewest(lines, lambda some: len(some) == len(lines) or runs.is_right(fault.rung.eager_at(some)))
 
 
 def _place(site: Site) -> Place:

@@ -13,6 +13,8 @@ from .runs import AUTOGRAD, DECOMPOSITIONS, DYNAMO, EARLY_DECOMPOSITIONS, PASSES
 from .survey import Survey
 from .switches import NO_AUTOGRAD_CACHE, NO_GRAPH_CACHE
 
+_MAX_TWINS = 3
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -80,7 +82,7 @@ def _in_inductor(runs: Runs, survey: Survey) -> Fault:
     passes = survey.suspects("pattern", "pass")
     if (is_rewritten_right := runs.is_right(PASSES)) is False:
         evidence = "The decomposed graph is right. After Inductor's passes it is wrong, even with eager's kernels."
-        switches = _among(runs, PASSES, passes) or _among(runs, PASSES, survey.settings_for("graph-pass"))
+        switches = _among_patterns(runs, survey) or _among(runs, PASSES, survey.settings_for("graph-pass"))
         # torch's backend for decompositions treats changed inputs in another way than Inductor and `aot_eager` do.
         if not switches and runs.is_right(AUTOGRAD) is False and (earlier := _before_inductor(runs, survey)):
             return earlier
@@ -102,6 +104,19 @@ def _in_inductor(runs: Runs, survey: Survey) -> Fault:
         or _among(runs, WHOLE, passes)
     )
     return Fault("codegen", evidence, WHOLE, switches)
+
+
+def _among_patterns(runs: Runs, survey: Survey) -> list[Change]:
+    """Skipping a pattern may let its twin match, as those of attention do. The survey learns of each such one."""
+    for _ in range(_MAX_TWINS):
+        passes = survey.suspects("pattern", "pass")
+        if not survey.suspects("pattern") or runs.is_right(PASSES, passes) is not False:
+            break
+        seen = runs.survey(passes)[0]
+        if not (twins := [piece for piece in seen.pieces if piece.kind == "pattern" and piece not in survey.pieces]):
+            break
+        survey.pieces += twins
+    return _among(runs, PASSES, survey.suspects("pattern", "pass"))
 
 
 def _settings_or_functions(runs: Runs, survey: Survey, stage: Stage, rung: Rung) -> list[Change]:

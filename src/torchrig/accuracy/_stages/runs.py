@@ -39,9 +39,15 @@ class Rung:
     probe: str = ""  # Calls of functions in `_target/stages/probes.py`.
 
     def only_at(self, sites: Sequence[Site]) -> Rung:
+        return self._with_lines("only at", "only_at", sites)
+
+    def eager_at(self, sites: Sequence[Site]) -> Rung:
+        return self._with_lines("with eager at", "eager_at", sites)
+
+    def _with_lines(self, words: str, probe: str, sites: Sequence[Site]) -> Rung:
         lines = [(site.file, site.line) for site in sites]
         where = first_and_more([f"line {site.line}" for site in sites] or ["no line"])
-        return replace(self, title=f"{self.title}, only at {where}", probe=f"{self.probe}\nprobes.only_at({lines!a})")
+        return replace(self, title=f"{self.title}, {words} {where}", probe=f"{self.probe}\nprobes.{probe}({lines!a})")
 
 
 DYNAMO = Rung("Dynamo alone", "eager")
@@ -73,12 +79,12 @@ class Runs:
             self._known[key] = None if check.verdict == "unknown" else check.agrees
         return self._known[key]
 
-    def survey(self) -> tuple[Survey, Check]:
+    def survey(self, changes: Sequence[Change] = ()) -> tuple[Survey, Check]:
         """Compile afresh, and note all that happens."""
         folder = self.new_folder()
         asked = [key_of(setting) for settings in SETTINGS.values() for setting in settings]
         rung = Rung("the whole compiler, with empty caches", probe=f"probes.survey({str(folder)!a}, {asked!a})")
-        check = self._run(rung, (), is_whole=False)
+        check = self._run(rung, changes, is_whole=False)
         survey = read_survey(folder)
         if check.verdict == "unknown":  # It may have failed before it got that far.
             survey.uses.add("inductor")

@@ -253,6 +253,16 @@ def test_an_optimizer_is_slow_only_if_fusing_it_would_gain(profiled, optimizer, 
 
 
 @pytest.mark.parametrize(
+    ("operation", "ms", "is_slow"),
+    [("aten::addcdiv_", 4, True), ("aten::addcdiv_", 1, False), ("aten::_fused_adamw_", 4, False)],
+)
+def test_an_unfused_adam_is_found_on_the_cpu_too(profiled, operation, ms, is_slow):
+    trace = Trace().part("forward").python(10).part("optimizer").call(operation, ms / 2, "cpu_op").python(ms / 2)
+    profile = profiled({"forward": 10, "optimizer": ms}, trace, device=None)
+    assert found(profile) == ([("slow-optimizer", OPTIMIZER)] if is_slow else [])
+
+
+@pytest.mark.parametrize(
     ("ms", "has_gpu", "expected"), [(200, True, [("cpu-beside-gpu", MODEL)]), (200, False, []), (1, True, [])]
 )
 def test_a_large_model_on_the_cpu_is_told_of_the_gpu(profiled, ms, has_gpu, expected):

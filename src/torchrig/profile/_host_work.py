@@ -40,12 +40,15 @@ class HostWork:
     forward_unfused: float = 0.0  # The share of `forward` in operations outside that code that could have been fused.
     regions_unfused: float = 0.0  # The same, for those within a compiled frame.
     other_torch_ms: float = 0.0  # In torch's operations, within the part `other`.
+    adam_updates: float = 0.0  # Of single parameters, which a fused Adam would update in one pass.
 
 
 def host_work(spans: Sequence[Span], steps: int) -> HostWork:
     calls = [span for span in spans if span.cat == "cpu_op"]
     parts = [span for span in spans if span.cat == "user_annotation"]
-    forward, other = ([span for span in parts if span.name == PART_PREFIX + name] for name in ("forward", "other"))
+    forward, optimizer, other = (
+        [span for span in parts if span.name == PART_PREFIX + name] for name in ("forward", "optimizer", "other")
+    )
     top = outermost(span for span in calls if span.name.startswith(("aten::", _GRAPH)))
     graphs = [span for span in top if span.name.startswith(_GRAPH)]
     unfused = [span for span in top if not any(word in span.name for word in (_GRAPH, *_LIBRARY_CALLS))]
@@ -58,6 +61,7 @@ def host_work(spans: Sequence[Span], steps: int) -> HostWork:
         forward_unfused=_ms(_within(unfused, forward)) / (_ms(forward) or 1.0),
         regions_unfused=_ms(_within(_within(unfused, forward), regions)) / (_ms(forward) or 1.0),
         other_torch_ms=_ms(_within(outermost(calls), other)) / steps,
+        adam_updates=len(_within((span for span in calls if span.name == "aten::addcdiv_"), optimizer)) / steps,
     )
 
 

@@ -21,6 +21,7 @@ _RULES: tuple[Callable[[Evidence], Iterable[StepFinding]], ...] = (
     device.host_bound,
     device.host_sync,
     device.slow_optimizer,
+    device.slow_optimizer_on_cpu,
     device.cpu_beside_gpu,
 )
 

@@ -93,6 +93,19 @@ def slow_optimizer(evidence: Evidence) -> Iterator[StepFinding]:
         yield _at("slow-optimizer", ms, optimizer.site, seen)
 
 
+def slow_optimizer_on_cpu(evidence: Evidence) -> Iterator[StepFinding]:
+    """A CPU launches nothing, so Adam's last operation on each parameter shows that it is not fused."""
+    optimizer, host = _most_called(evidence, "optimizer"), evidence.host
+    if optimizer is None or host is None or evidence.process.record.device or _waits_for_input(evidence):
+        return
+    part_ms = evidence.part_ms("optimizer")
+    ms = part_ms * _SAVED_BY_FUSING.get(optimizer.name, 0.0)
+    if host.adam_updates and _is_worth(evidence, ms):
+        updated = plural(round(host.adam_updates), "tensor")
+        seen = f"{optimizer.name} is not fused: it takes {part_ms:.3g} ms a step, to update {updated} one by one"
+        yield _at("slow-optimizer", ms, optimizer.site, seen)
+
+
 def cpu_beside_gpu(evidence: Evidence) -> Iterator[StepFinding]:
     model, model_ms = _most_called(evidence, "forward"), sum(map(evidence.part_ms, _PASSES))
     is_large = model_ms >= max(_MIN_CPU_MS, _MIN_CPU_SHARE * evidence.step_ms)

@@ -1,4 +1,4 @@
-"""Set up .venv, check this machine's stack, and compare a transformer block's kernels with eager.
+"""Set up .venv, check this machine's stack, and profile, optimize and compare a small model.
 
 Options go to `torchrig demo`.
 """

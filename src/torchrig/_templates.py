@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from ._format import percent, size_text, us
+from ._format import ms, percent, size_text, us
 
 
 def render(folder: Path | list[Path], name: str, /, **values: object) -> str:
@@ -19,5 +19,5 @@ def render(folder: Path | list[Path], name: str, /, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(us=us, percent=percent, size=size_text)
+    environment.filters.update(ms=ms, us=us, percent=percent, size=size_text)
     return environment.get_template(f"{name}.jinja").render(values)

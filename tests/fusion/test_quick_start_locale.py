@@ -42,8 +42,21 @@ def test_the_editable_install_is_found(gbk, clone, tmp_path):
 def test_the_demo_measures_every_row(cli, gbk, clone):
     (clone / "env").symlink_to(sys.prefix)
     python = clone / "env" / Path(sys.executable).relative_to(sys.prefix)
-    done = cli("demo", "--cpu", "--json", "--python", python, env=gbk, cwd=clone)
+    done = cli("demo", "--cpu", "--kernels-only", "--json", "--python", python, env=gbk, cwd=clone)
     assert done.returncode == 0, done.stderr
     assert done.json["kernels"]
     assert all(row["fused_us"] for row in done.json["kernels"])
     assert len(list(clone.glob("*.xlsx"))) == 1
+    assert "Every kernel" in (clone / Path(done.json["page"]).name).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_the_whole_demo_answers_each_question(cli, gbk, clone):
+    (clone / "env").symlink_to(sys.prefix)
+    python = clone / "env" / Path(sys.executable).relative_to(sys.prefix)
+    done = cli("demo", "--cpu", "--budget", 400, "--json", "--python", python, env=gbk, cwd=clone)
+    assert done.returncode == 0, done.stderr
+    assert done.json["profile"]["anchor"]["file"].endswith("tiny_bert.py")
+    assert done.json["optimize"]["trials"]
+    assert {trial["numerics"] for trial in done.json["optimize"]["trials"]} <= {"same", "rounding", "lossy"}

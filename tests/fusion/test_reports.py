@@ -154,7 +154,7 @@ def test_the_page(comparison, browser, tmp_path):
     page.click("#kernel-table th:has-text('Compiled us')")
     assert names() == ["copy", "winner", "=cmd()[/red]", "worst", "broken"]
 
-    bars = [bar.bounding_box() for bar in page.locator("#savings rect").all()]
+    bars = [bar.bounding_box() for bar in page.locator("#savings i").all()]
     assert bars[0]["x"] + bars[0]["width"] == pytest.approx(bars[-1]["x"], abs=0.5)  # A loss and a gain meet at zero.
     assert bars[0]["width"] / bars[-1]["width"] == pytest.approx(400 / 60, rel=0.02)
     heights = [page.locator(mark).bounding_box()["y"] for mark in (".peak", "circle.faster", "circle.slower")]

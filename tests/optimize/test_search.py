@@ -334,13 +334,12 @@ def test_a_stored_result_opens_whole_and_a_new_one_has_its_fields(optimize, tmp_
     assert new["trials"][0].keys() >= fields["trials"][0].keys() >= {"change", "kept", "reason", "numerics"}
 
 
-def test_the_terminal_gives_the_answer_first_and_the_command_last(capsys):
-    print_optimization(stored(), console(), "torchrig apply recipe.py train.py")
+def test_the_terminal_gives_the_answer_first(capsys):
+    print_optimization(stored(), console())
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "4.00x as fast: a step takes 10.0 ms with the recipe, and 40.0 without."
     assert lines[1].startswith("With --allow tf32, a step would be 1.25x as fast again; the relative error is 3.0e-04")
     assert ["use", "CUDA", "graphs", "50%", "rounding"] in map(str.split, lines)
-    assert lines[-1].strip() == "torchrig apply recipe.py train.py"
 
 
 @pytest.mark.browser

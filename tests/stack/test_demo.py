@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -20,6 +21,10 @@ def test_the_main_job(cli, tmp_path):
     assert done.returncode == 0, done.stderr
     (workbook,) = tmp_path.glob("*.xlsx")
     assert f"Workbook: {workbook}" in done.stdout
+    (page,) = tmp_path.glob("torchrig_demo_*.html")
+    assert done.stdout.endswith(f"  {page}\n")
+    links = re.findall(r'href="([^"]+)"', page.read_text(encoding="utf-8"))
+    assert len(links) >= 4 and all((tmp_path / link).is_file() for link in links)
     assert "torch  " in done.stderr
     rows = list(openpyxl.load_workbook(workbook).worksheets[0].iter_rows(min_row=2, values_only=True))
     assert {row[10] for row in rows} == {"forward", "backward"}

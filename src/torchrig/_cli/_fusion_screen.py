@@ -47,17 +47,7 @@ class FusionScreen(RunScreen):
     def conclude(self, comparison: Comparison) -> int:
         """Print a comparison and what is wrong with it, and return the exit code."""
         self._print(comparison)
-        rows = comparison.kernels or comparison.library_calls or comparison.removed_ops
-        if comparison.damage:
-            status(f"error: {damage_text(comparison.damage)}; capture it again")
-            return 2
-        if all(row.verdict == "not-measured" for row in rows):
-            status(f"error: nothing was measured: {rows[0].reason if rows else 'the compiled code does no work'}")
-            return 1
-        if wrong := [row.name for row in comparison.kernels if row.is_wrong]:
-            status(f"error: wrong values from {first_and_more(wrong)}")
-            return 1
-        return 0
+        return report_faults(comparison)
 
     def _print(self, comparison: Comparison) -> None:
         shared = shareable(comparison, Path(), keep_working=True)
@@ -65,3 +55,18 @@ class FusionScreen(RunScreen):
             print_json(shared.to_dict())
         else:
             print_comparison(shared, console())
+
+
+def report_faults(comparison: Comparison) -> int:
+    """Say what is wrong with a comparison, and return the exit code."""
+    rows = comparison.kernels or comparison.library_calls or comparison.removed_ops
+    if comparison.damage:
+        status(f"error: {damage_text(comparison.damage)}; capture it again")
+        return 2
+    if all(row.verdict == "not-measured" for row in rows):
+        status(f"error: nothing was measured: {rows[0].reason if rows else 'the compiled code does no work'}")
+        return 1
+    if wrong := [row.name for row in comparison.kernels if row.is_wrong]:
+        status(f"error: wrong values from {first_and_more(wrong)}")
+        return 1
+    return 0

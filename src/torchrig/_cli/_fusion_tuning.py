@@ -13,7 +13,8 @@ import click
 
 from .._interpreter import find_interpreter
 from ..errors import InputError
-from .common import console, json_on_refusal, json_option, print_json, python_option, status
+from ._next import print_next, short_path, suggest_apply, suggest_optimize, suggest_profile, torchrig
+from .common import json_on_refusal, json_option, print_result, python_option, status
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -63,10 +64,11 @@ def tune(
     command = command_for(program, interpreter)
     with json_on_refusal(as_json):
         tuning = search(command, interpreter, output, CaptureOptions(steps=steps), budget, status)
-    if as_json:
-        print_json(dataclasses.asdict(tuning))
+    print_result(tuning, dataclasses.asdict, print_tuning, as_json)
+    if any(trial.kept for trial in tuning.trials):
+        suggest_apply(tuning.apply, program)
     else:
-        print_tuning(tuning, console())
+        suggest_optimize(program)
     sys.exit(tuning.exit_code)
 
 
@@ -107,10 +109,13 @@ def diff(old: Path, new: Path, fail_over: float | None, as_json: bool) -> None:
 
 
 def _conclude(found: _Found, show: Callable[[_Found, Console], None], as_json: bool) -> None:
-    if as_json:
-        print_json(dataclasses.asdict(found))
-    else:
-        show(found, console())
+    print_result(found, dataclasses.asdict, show, as_json)
     for failure in found.failures:
         status(f"failed: {failure}")
+    given = click.get_current_context().params
+    if given["fail_over"] is None:
+        gate = torchrig("fusion diff", short_path(given["old"]), short_path(given["new"]), "--fail-over", "10")
+        print_next("make a loss of over 10% fail a CI job", gate)
+    elif found.failures:
+        suggest_profile()
     sys.exit(1 if found.failures else 0)

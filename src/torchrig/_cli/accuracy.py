@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from .._interpreter import find_interpreter
-from ..errors import InputError
-from ._comparing import output_option
-from .common import RECIPE, console, json_on_refusal, json_option, print_json, python_option, status, timeout_option
+from ._next import print_next, suggest_apply, suggest_optimize, torchrig
+from .common import (
+    RECIPE,
+    json_on_refusal,
+    json_option,
+    output_option,
+    print_result,
+    python_option,
+    status,
+    timeout_option,
+)
+
+if TYPE_CHECKING:
+    from ..accuracy._report.result import Accuracy
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -59,13 +71,21 @@ def accuracy(
         check = baseline.check(recipes, output=2 if as_json else 1)
         diagnosis = diagnose(baseline, check, recipes, status) if check.verdict == "wrong" else None
         result, failure = write_files(check, diagnosis, paths)
-    shown = shareable(result, Path())
-    if as_json:
-        print_json(json_fields(shown))
-    else:
-        print_accuracy(shown, console())
-    if failure is not None:
-        raise InputError(f"cannot write {failure.filename}: {failure.strerror}")
+    print_result(shareable(result, Path()), json_fields, print_accuracy, as_json, failure)
+    _suggest(result, recipe, program)
     has_compared = (recipes or check.graphs) and any(call.verdict != "unknown" for call in check.calls)
     is_no = check.verdict == "wrong" or (check.verdict == "unknown" and not has_compared)
     sys.exit(check.exit_code or int(is_no))
+
+
+def _suggest(result: Accuracy, recipe: str | None, program: tuple[str, ...]) -> None:
+    if result.apply:
+        suggest_apply(result.apply, program)
+    elif result.verdict == "wrong":
+        print_next("describe this stack, for a report to PyTorch", torchrig("doctor", "--markdown"))
+    elif result.verdict == "unknown":
+        print_next("see what the program runs and compiles", torchrig("profile", program=program))
+    elif recipe:
+        suggest_apply(recipe, program)
+    else:
+        suggest_optimize(program)

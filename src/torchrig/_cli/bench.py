@@ -10,6 +10,7 @@ import click
 
 from .._interpreter import find_interpreter
 from ..bench._job import DTYPES, job_for
+from ._next import suggest_profile
 from .common import console, json_on_refusal, json_option, print_json, python_option, status, timeout_option
 
 _NAMED = "FILE.py:NAME"
@@ -62,4 +63,6 @@ def bench(
     if plot is not None:
         report.save_plot(plot)
         status(f"Plot: {plot}")
+    if report.ok:
+        suggest_profile()
     sys.exit(0 if report.ok else 1)

@@ -10,6 +10,7 @@ import click
 from .._format import size_text
 from ..errors import InputError
 from ._installing import confirm, consent_options
+from ._next import print_next, torchrig
 from .common import json_on_refusal, json_option, print_json
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ def cache(clearing: bool, only: tuple[str, ...], yes: bool, dry_run: bool, as_js
     if as_json:
         listed = [{"name": found.name, "path": str(found.path), "bytes": found.n_bytes} for found in caches]
         print_json({"caches": listed, "freed_bytes": freed, "not_removed": list(map(str, stuck))})
+    if stuck or (any(found.entries for found in caches) and (dry_run or not clearing)):
+        print_next("clear them, if they are damaged or too large", torchrig("cache", "--clear", keep=("only",)))
+    else:
+        print_next("see that compiling works", torchrig("verify", "--only", "compile"))
     sys.exit(1 if stuck else 0)
 
 

@@ -7,7 +7,8 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -18,11 +19,22 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 15
+_Result = TypeVar("_Result")
 
 python_option = click.option(
     "--python",
     metavar="PATH",
     help="The interpreter, or its environment. Default: the active environment, else .venv, else torchrig's own.",
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    "--output_path",
+    "output",
+    type=click.Path(path_type=Path, readable=False),
+    default=".",
+    metavar="OUT",
+    help="The folder for the reports. Default: the current one.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
 
@@ -57,6 +69,22 @@ def status(text: str) -> None:
 
 def print_json(fields: dict[str, Any]) -> None:
     click.echo(json.dumps({"schema": 1, **fields}, indent=1))
+
+
+def print_result(
+    result: _Result,
+    to_fields: Callable[[_Result], dict[str, Any]],
+    to_terminal: Callable[[_Result, Console], None],
+    as_json: bool,
+    unwritten: OSError | None = None,
+) -> None:
+    """Print a result, which is worth having even if its files are `unwritten`, and then raise that as an error."""
+    if as_json:
+        print_json(to_fields(result))
+    else:
+        to_terminal(result, console())
+    if unwritten is not None:
+        raise InputError(f"cannot write {unwritten.filename}: {unwritten.strerror}")
 
 
 @contextlib.contextmanager

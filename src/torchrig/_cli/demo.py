@@ -1,4 +1,4 @@
-"""torchrig demo: the main job, from a bare environment to a workbook."""
+"""torchrig demo: the whole product, from a bare environment to one page."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from .._facts import Driver, Facts
 from .._findings import Finding, blockers
 from .._interpreter import Interpreter, find_interpreter
 from .._shell import likely_shell
+from .._terminal import strip_controls
 from ..errors import TorchrigError
-from ._comparing import capture_and_compare, output_option
 from ._installing import Terminal
-from .common import json_on_refusal, json_option, python_option, status
+from ._next import suggest_profile
+from .common import json_on_refusal, json_option, output_option, print_json, python_option, status
 
-_PROGRAM = Path(__file__).parent.parent / "_target" / "demo_program.py"
+_SUBJECT = "The program trains a text classifier of BERT-Tiny's size on the {}, with default torch.compile and AdamW."
 _CURED = ("locale-not-utf8", "space-in-torch-path")  # The program and its replay work around these.
 
 
@@ -29,13 +30,30 @@ _CURED = ("locale-not-utf8", "space-in-torch-path")  # The program and its repla
 @click.option("--yes", is_flag=True, help="Install torch, if there is none, without asking.")
 @click.option("--dry-run", is_flag=True, help="Check the stack and show what would be installed, then stop.")
 @click.option("--install-only", is_flag=True, help="Stop once the environment has a torch.")
+@click.option("--kernels-only", is_flag=True, help="Only compare the kernels: do not profile or optimize.")
+@click.option(
+    "--budget",
+    type=click.IntRange(1, 10**6),
+    default=150,
+    metavar="SECONDS",
+    help="Optimize for this long at most. Default: 150.",
+)
 @json_option
 def demo(
-    python: str | None, output: Path, cpu: bool, yes: bool, dry_run: bool, install_only: bool, as_json: bool
+    python: str | None,
+    output: Path,
+    cpu: bool,
+    yes: bool,
+    dry_run: bool,
+    install_only: bool,
+    kernels_only: bool,
+    budget: int,
+    as_json: bool,
 ) -> None:
-    """Check the stack, then compare a built-in transformer block.
+    """Check the stack, then profile, optimize and compare a small built-in model.
 
-    An environment that has no torch gets the release that torchrig is tested with, built for this GPU and driver.
+    It takes a few minutes, and ends with one page to open. An environment that has no torch gets the release that
+    torchrig is tested with, built for this GPU and driver.
     """
     from .._install.first_torch import install_first_torch, resume_install
 
@@ -54,10 +72,36 @@ def demo(
         if install_only:
             return
         _stop_for(_findings(facts), facts, install_only=False)
-    if not dry_run:
-        device = "cuda" if facts.gpus and facts.torch and facts.torch.cuda_available else "cpu"
-        status(f"\nCompiling a transformer block on the {'CPU' if device == 'cpu' else 'GPU'}. It can take a minute.")
-        sys.exit(capture_and_compare([str(_PROGRAM), device], interpreter, output, as_json))
+        if not dry_run:
+            sys.exit(_take_tour(interpreter, facts, output, None if kernels_only else budget, as_json))
+
+
+def _take_tour(interpreter: Interpreter, facts: Facts, output: Path, budget_s: int | None, as_json: bool) -> int:
+    """Return the exit code. Without a budget, only the kernels are compared."""
+    from .._reports.overview import reserve_page, write_page
+    from .._reports.sharing import nameless_path
+    from ._tour import Tour, copy_program
+
+    has_gpu = facts.gpus and facts.torch and facts.torch.cuda_available
+    subject = _SUBJECT.format("GPU" if has_gpu else "CPU")
+    status(f"\n{subject}")
+    with reserve_page(output) as (page, folder):
+        tour = Tour(interpreter, [str(copy_program(folder)), "cuda" if has_gpu else "cpu"], output, as_json)
+        tour.describe_stack(facts, _findings(facts))
+        if budget_s is not None:
+            tour.profile()
+            tour.optimize(budget_s)
+        tour.compare()
+        write_page(page, "A small model on this machine", subject, tour.sections)
+    if as_json:
+        print_json({**tour.fields, "page": nameless_path(str(page))})
+        return tour.exit_code
+    click.secho("\n== In short ==", bold=True)
+    for section in tour.sections[1:]:
+        click.echo(strip_controls(section.answer))
+    suggest_profile()
+    click.echo(f"\nOpen this page for all of it:\n  {click.style(nameless_path(str(page)), bold=True)}")
+    return tour.exit_code
 
 
 def _examine(interpreter: Interpreter, cpu: bool) -> Facts:

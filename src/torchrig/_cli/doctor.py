@@ -19,6 +19,7 @@ from .._privacy import masked
 from .._shell import likely_shell
 from ..errors import InputError
 from ._installing import Terminal, consent_options, source_options, take_sources
+from ._next import print_next, suggest_verify, torchrig
 from .common import json_on_refusal, json_option, print_json, python_option, status, timeout_option
 
 
@@ -88,7 +89,25 @@ def doctor(
         click.echo(render.verdict_line(verdicts(facts)))
     if "reason" in fixed:
         status(fixed["reason"])
+    if not markdown:
+        _suggest(findings, source, has_fixed=fix and not fixing["dry_run"])
     sys.exit(1 if blockers(findings, goal) or "reason" in fixed else 0)
+
+
+def _suggest(findings: list[Finding], source: str | None, *, has_fixed: bool) -> None:
+    faults = [found for found in findings if found.severity != "info"]
+    errors = [found for found in faults if found.severity == "error"]
+    if source is not None and faults:
+        print_next("read more about the first finding", torchrig("explain", faults[0].id))
+    elif source is not None:
+        print_next("prove the stack by running it, on that machine", ["torchrig", "verify"])
+    elif not has_fixed and any(found.fix.packages for found in errors):
+        keep = ("python", "goal", "find_links", "installer", "index_url", "torch_index", "offline")
+        print_next("review and apply the fixes that change packages", torchrig("doctor", "--fix", keep=keep))
+    elif errors:
+        print_next("make the fixes above, and check again", torchrig("doctor", keep=("python", "goal")))
+    else:
+        suggest_verify()
 
 
 def _through_mirror(found: Finding, mirror: str) -> Finding:

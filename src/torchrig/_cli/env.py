@@ -18,6 +18,7 @@ from .. import _process
 from .._interpreter import Interpreter, find_interpreter
 from .._shell import SHELLS, Shell, likely_shell
 from ..errors import InputError, TorchrigError
+from ._next import print_next, torchrig
 from .common import json_on_refusal, json_option, print_json, python_option, status
 
 if TYPE_CHECKING:
@@ -93,6 +94,11 @@ def env(
         print_json(fields | render.variable_fields(changes))
     else:
         click.echo(environment_script(changes, shell), nl=False)
+        if sys.stdout.isatty():  # Otherwise a shell reads it.
+            building = torchrig(
+                "env", keep=("python", "cpu"), program=["python", "-m", "pip", "install", "--no-build-isolation", "."]
+            )
+            print_next("run a build with these variables, such as", building)
 
 
 def _with_fetched_toolkit(machine: Machine, needs: ToolchainRequirements, interpreter: Interpreter) -> Machine:

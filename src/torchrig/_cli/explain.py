@@ -15,6 +15,7 @@ from .._findings import Fix, to_json
 from .._interpreter import Interpreter, find_interpreter
 from .._shell import Shell, likely_shell
 from ..errors import InputError
+from ._next import print_next, torchrig
 from .common import json_option, print_json, status
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def explain(source: str | None, python: str | None, as_json: bool, command: list
         if python is not None:
             raise InputError("--python goes with a log or a command; `torchrig doctor` examines an interpreter alone")
         _describe(CAUSES[source], as_json)
+        print_next("examine this machine", torchrig("doctor"))
         return
     if source != "-" and not os.path.exists(source):
         raise InputError(_not_found(source))
@@ -80,6 +82,7 @@ def explain(source: str | None, python: str | None, as_json: bool, command: list
         print_json({"causes": [to_json(match, _shell()) for match in matches], **ending})
     elif code is None:
         click.echo(matches_text(matches, _shell()))
+        print_next("check the rest of the stack" if matches else "examine the machine itself", torchrig("doctor"))
     elif code and (matches or code not in _STOPPED_FROM_OUTSIDE):
         text = matches_text(matches, _shell()) if matches else "torchrig recognised no cause in this output."
         click.echo(f"\n{text}", err=True)

@@ -13,6 +13,7 @@ from .._interpreter import find_interpreter
 from .._privacy import public_url
 from ..errors import InputError
 from ._installing import confirm, consent_options, source_options, take_sources
+from ._next import print_next, short_path
 from ._planning import PlanRequest, plan_options, refuse
 from .common import json_on_refusal, json_option, print_json, python_option, status
 
@@ -83,6 +84,19 @@ def export(
     if reason:
         status(f"Incomplete: {reason}. Run `torchrig build`, then name the wheel's folder in --find-links.")
         sys.exit(1)
+    if not (is_printed or dry_run):
+        print_next("install from it, where it is needed", _installing_command(kind, path))
+
+
+def _installing_command(kind: str, path: Path) -> list[str]:
+    file, folder = short_path(path), short_path(path.parent)
+    return {
+        "requirements": ["python", "-m", "pip", "install", "-r", file],
+        "conda": ["conda", "env", "create", "-f", file],
+        "uv": ["uv", "sync", "--project", folder],
+        "docker": ["docker", "build", "-f", file, folder],
+        "pylock": ["uv", "pip", "install", "-r", file],
+    }[kind]
 
 
 def _stack(exporter: Exporter, request: PlanRequest, python: str | None, lock_file: str | None, as_json: bool) -> Stack:

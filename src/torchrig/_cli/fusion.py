@@ -5,14 +5,26 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._interpreter import Interpreter, find_interpreter
-from ._comparing import capture_and_compare, output_option
 from ._fusion_tuning import diff, tune
-from .common import RECIPE, json_on_refusal, json_option, print_json, python_option, status, timeout_option
+from ._next import print_next, short_path, suggest_optimize, suggest_profile, torchrig
+from .common import (
+    RECIPE,
+    json_on_refusal,
+    json_option,
+    output_option,
+    print_json,
+    python_option,
+    status,
+    timeout_option,
+)
+
+if TYPE_CHECKING:
+    from ..fusion._comparison import Comparison
 
 _FOLDER = click.Path(path_type=Path, readable=False)
 _TAKES_PROGRAM = {"allow_interspersed_args": False}  # Options after the program's name are the program's.
@@ -81,6 +93,7 @@ def capture(dump: Path, python: str | None, as_json: bool, program: tuple[str, .
         folder = nameless_path(str(captured.dump.folder))
         print_json({"dump": folder, **counts, "exit_code": captured.exit_code, "warnings": warnings})
     captured.raise_if_failed()
+    print_next("time the kernels against eager", torchrig("fusion compare", "-d", short_path(dump), keep=()))
 
 
 @fusion.command()
@@ -106,7 +119,9 @@ def compare(dump: Path, output: Path, python: str | None, run_edited: bool, time
     interpreter, screen = _announced(_pipeline.interpreter_for(loaded, python)), FusionScreen(as_json)
     with screen.timing() as progress:
         comparison = _pipeline.compare(loaded, interpreter, output, progress, timeout, run_edited=run_edited)
-    sys.exit(screen.conclude(comparison))
+    exit_code = screen.conclude(comparison)
+    _suggest(comparison, (), exit_code)
+    sys.exit(exit_code)
 
 
 @fusion.command(context_settings=_TAKES_PROGRAM)
@@ -117,12 +132,38 @@ def compare(dump: Path, output: Path, python: str | None, run_edited: bool, time
 @python_option
 @json_option
 @_program_argument
-def run(output: Path, python: str | None, as_json: bool, program: tuple[str, ...], **options: Any) -> None:
+def run(
+    output: Path,
+    python: str | None,
+    as_json: bool,
+    program: tuple[str, ...],
+    kernels_only: bool,
+    timeout: int,
+    **options: Any,
+) -> None:
     """Say whether compiling paid, and which kernels lose.
 
     PROGRAM is `script.py [args]`, or any command after `--`. It is not edited.
     """
-    sys.exit(capture_and_compare(program, _announced(find_interpreter(python)), output, as_json, **options))
+    from ..fusion._capture import CaptureOptions
+    from ..fusion._run import run_program
+    from ._fusion_screen import FusionScreen
+
+    interpreter, screen = _announced(find_interpreter(python)), FusionScreen(as_json)
+    with json_on_refusal(as_json):
+        finished = run_program(
+            program,
+            interpreter,
+            output,
+            CaptureOptions(**options),
+            screen,
+            kernels_only=kernels_only,
+            compare_if_failed=True,
+            timeout_s=timeout,
+        )
+    exit_code = screen.conclude(finished.comparison)
+    _suggest(finished.comparison, program, exit_code)
+    sys.exit(finished.program_exit_code or exit_code)
 
 
 @fusion.command()
@@ -143,6 +184,30 @@ def repro(result: Path, kernel: str, output: Path | None, dump: Path | None, as_
         print_json({"script": str(path)})
     else:
         click.echo(f"Wrote {path}. It needs only torch, and makes up its inputs.")
+    print_next("run it, with a Python that has torch", ["python", short_path(path)])
+
+
+def _suggest(comparison: Comparison, program: tuple[str, ...], exit_code: int) -> None:
+    """A dump names no program, so `compare` can lead only to its own rows."""
+    wrong = [row for row in comparison.kernels if row.is_wrong]
+    slower = [row for row in comparison.kernels if row.verdict == "slower"]
+    if exit_code and not wrong:  # Nothing could be measured, and the error says what to do.
+        return
+    if program and wrong:
+        print_next(
+            "find the stage at fault, and a cure",
+            torchrig("accuracy", keep=("python", "prelude", "output"), program=program),
+        )
+    elif program and slower:
+        tuning = torchrig("fusion tune", keep=("python", "steps", "output"), program=program)
+        print_next("search for settings that mend the slower kernels", tuning)
+    elif program:
+        suggest_optimize(program)
+    elif worst := next((row for row in wrong + slower if row.code_file), None):
+        script = torchrig("fusion repro", short_path(comparison.files["json"]), worst.id, keep=())
+        print_next(f"write a script that reproduces {worst.name}", script)
+    else:
+        suggest_profile()
 
 
 def _announced(interpreter: Interpreter) -> Interpreter:

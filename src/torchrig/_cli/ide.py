@@ -11,6 +11,7 @@ import click
 from .._interpreter import find_interpreter
 from ..errors import InputError
 from ._installing import confirm, consent_options
+from ._next import print_next, short_path, torchrig
 from .common import json_on_refusal, json_option, print_json, python_option, status
 
 
@@ -75,6 +76,10 @@ def ide(
         click.echo(f"Wrote {path}" + (f" (backup: {backup.name})" if backup else ""))
     for note in notes:
         click.echo(f"note: {note}")
+    if not dry_run:
+        print_next(
+            "check that Python's stack", torchrig("doctor", "--python", short_path(interpreter.executable), keep=())
+        )
 
 
 def _existing(base: Path, given: str, what: str, *, is_folder: bool) -> Path:

@@ -14,6 +14,7 @@ from .._shell import likely_shell
 from ..errors import InputError
 from ._building import BuildTerminal
 from ._installing import Terminal, consent_options, source_options, take_sources
+from ._next import suggest_verify
 from ._planning import community_option, extra_option, requirements_option
 from .common import json_on_refusal, json_option, print_json, python_option, status
 
@@ -73,6 +74,7 @@ def install(
         print_json(_fields(result) | {"python": str(interpreter.executable)})
     elif result.changes and not options.dry_run:
         click.echo(_ending(result))
+        suggest_verify()
 
 
 def _fields(result: InstallResult) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .._interpreter import find_interpreter
+from ._next import print_next, short_path, suggest_verify, torchrig
 from .common import json_on_refusal, json_option, print_json, python_option, status
 
 if TYPE_CHECKING:
@@ -40,11 +41,12 @@ def lock(file: str, python: str | None, check: bool, as_json: bool) -> None:
     if stored is not None:
         checked = check_lock(stored, environment)
         _print_check(checked, file, as_json)
+        _suggest_after_check(checked, file, environment.prefix)
         sys.exit(0 if checked.can_rebuild and not checked.drift else 1)
     with json_on_refusal(as_json):
         made = record(environment)
     backup = None if file == "-" else write_lock(made, Path(file))
-    for obstacle in rebuild_obstacles(made):
+    for obstacle in (obstacles := list(rebuild_obstacles(made))):
         status(f"note: `torchrig setup` cannot rebuild this lock: {obstacle}.")
     for note in query_notes(environment):
         status(f"note: {note}")
@@ -54,6 +56,24 @@ def lock(file: str, python: str | None, check: bool, as_json: bool) -> None:
         click.echo(lock_bytes(made), nl=False)
     else:
         _print_written(made, file, backup)
+        if obstacles:
+            print_next("see at any time whether it has drifted", torchrig("lock", short_path(file), "--check"))
+        else:
+            print_next("rebuild it, here or elsewhere", torchrig("setup", "new-env", "--lock", file, keep=()))
+
+
+def _suggest_after_check(checked: LockCheck, file: str, prefix: Path) -> None:
+    if not checked.can_run:
+        print_next("choose a stack that this machine can run", torchrig("plan"))
+    elif checked.drift and not checked.rebuild_obstacles:
+        prune = ["--prune"] if any(drift.kind == "extra" for drift in checked.drift) else []
+        print_next(
+            "restore what the lock records", torchrig("setup", short_path(prefix), "--lock", file, *prune, keep=())
+        )
+    elif checked.drift:
+        print_next("record the environment as it is", torchrig("lock", short_path(file)))
+    else:
+        suggest_verify()
 
 
 def _print_written(made: Lock, file: str, backup: Path | None) -> None:
@@ -82,9 +102,6 @@ def _print_check(checked: LockCheck, file: str, as_json: bool) -> None:
         return
     lines = [f"The environment {'has drifted from' if checked.drift else 'matches'} {file}."]
     lines += [f"  {drift.kind:<8} {drift.name}: {drift.detail}" for drift in checked.drift]
-    if checked.drift and not checked.rebuild_obstacles:
-        prune = " --prune" if any(drift.kind == "extra" for drift in checked.drift) else ""
-        lines.append(f"`torchrig setup DIR --lock FILE{prune}` restores it, and `torchrig lock` records it as it is.")
     lines.append(f"This machine {'can' if checked.can_run else 'cannot'} run it.")
     lines += [f"  {obstacle}" for obstacle in checked.run_obstacles]
     lines += [f"`torchrig setup` cannot rebuild it: {obstacle}." for obstacle in checked.rebuild_obstacles]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from .._shell import command_line, likely_shell
+from ._next import print_next, torchrig
 from .common import json_option, print_json
 
 
@@ -25,9 +25,7 @@ def new(folder: str, name: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"folder": str(path), "name": name, "files": files})
         return
-    shell = likely_shell("windows" if os.name == "nt" else "linux")
-    commands = (["torchrig", "build", str(path)], ["python", "-m", "pytest", str(path)])
     click.echo(f"Wrote the package {name} to {path}:")
-    click.echo("".join(f"  {file}\n" for file in files))
-    click.echo("Build it, with CUDA if torch and a toolkit allow, and test it:")
-    click.echo("\n".join(f"  {command_line(command, shell)}" for command in commands))
+    click.echo("\n".join(f"  {file}" for file in files))
+    commands = (torchrig("build", str(path)), ["python", "-m", "pytest", str(path)])
+    print_next("build it, with CUDA if torch and a toolkit allow, and test it", *commands)

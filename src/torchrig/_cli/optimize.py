@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-import platform
 import sys
 from pathlib import Path
 
 import click
 
 from .._interpreter import find_interpreter
-from .._shell import command_line, likely_shell
 from ..errors import InputError
-from ._comparing import output_option
-from .common import console, json_on_refusal, json_option, print_json, python_option, status
+from ._next import print_next, suggest_apply, torchrig
+from .common import json_on_refusal, json_option, output_option, print_result, python_option, status
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -82,10 +80,14 @@ def optimize(
     )
     with json_on_refusal(as_json), reserve_files(output) as paths:
         result = write_files(_run.optimize(request, paths.trials, paths.recipe, status), paths)
-    if as_json:
-        print_json(json_fields(result))
+    print_result(result, json_fields, print_optimization, as_json)
+    if result.changes:
+        suggest_apply(result.apply, program)
+    elif result.untried and not result.interrupted:
+        keep = ("python", "allow", "anchor", "jobs", "total_steps", "allow_writes", "output")
+        longer = torchrig("optimize", "--budget", f"{max(2 * budget, 600):.0f}", keep=keep, program=program)
+        print_next("search for longer", longer)
     else:
-        words = ["torchrig", "apply", *(["--python", python] if python else []), result.apply]
-        words += program if program[0].endswith(".py") else ["--", *program]
-        print_optimization(result, console(), command_line(words, likely_shell(platform.system().lower())))
+        profiling = torchrig("profile", keep=("python", "anchor", "output"), program=program)
+        print_next("see where a step's time goes, for a change by hand", profiling)
     sys.exit(result.exit_code)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._interpreter import OUR_OWN, find_interpreter
 from .._shell import command_line, likely_shell
 from ._installing import torch_index_option
+from ._next import print_next, short_path, torchrig
 from ._planning import PlanRequest, plan_options, project_options, refuse
 from .common import json_option, print_json, python_option
 
@@ -59,9 +61,22 @@ def plan(python: str | None, resolve: bool, torch_index: str | None, as_json: bo
     click.echo(f"{render.machine_line(facts)}\n\n{render.plan_text(made)}\n")
     if prerequisites:
         click.echo(f"{render.prerequisites_text(prerequisites, shell)}\n")
-    click.echo("`torchrig setup DIR`, with the same options, installs and verifies it. By hand:")
+    click.echo("To install it by hand:")
     for command in commands:
         click.echo(f"  {strip_controls(command_line(mirrored_command(command, torch_index), shell))}")
+    _suggest_setup(request, python, facts)
+
+
+def _suggest_setup(request: PlanRequest, python: str | None, facts: Facts) -> None:
+    """Name the environment that was planned for, if it is the user's own, and otherwise a new one."""
+    keep = [*(field.name for field in fields(request)), "torch_index"]
+    is_elsewhere = bool(request.saved or (request.gpus and python is None))
+    is_users = facts.python.kind in ("venv", "conda") and facts.python.chosen_by != OUR_OWN and not is_elsewhere
+    if is_users and facts.python.prefix and not request.python_version:
+        setup = torchrig("setup", short_path(facts.python.prefix), keep=keep)
+    else:
+        setup = torchrig("setup", ".venv", keep=[*keep, "python"])
+    print_next(f"install and verify it{' on that machine' if is_elsewhere else ''}", setup)
 
 
 def _planned(facts: Facts, constraints: Constraints) -> Plan | Conflict:
@@ -76,7 +91,6 @@ def _for_project(
     facts: Facts, constraints: Constraints, needs: Needs, request: PlanRequest, python: str | None, resolve: bool
 ) -> tuple[Facts, Plan | Conflict]:
     """Plan a project, keeping the target's torch if it will do, and its Python if it is the user's environment."""
-    from .._interpreter import OUR_OWN, find_interpreter
     from .._plan.project.planning import offline_plan
     from .._plan.project.project import Project
     from .._plan.project.pythons import plan_project

@@ -8,9 +8,8 @@ from pathlib import Path
 import click
 
 from .._interpreter import find_interpreter
-from ..errors import InputError
-from ._comparing import output_option
-from .common import RECIPE, console, json_on_refusal, json_option, print_json, python_option, status
+from ._next import suggest_explain, suggest_kernels, suggest_optimize
+from .common import RECIPE, json_on_refusal, json_option, output_option, print_result, python_option, status
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -43,7 +42,9 @@ def profile(
     PROGRAM is `script.py [args]`, or any command after `--`. It is not edited, what it writes is held back, and it is
     stopped once enough is known.
     """
+    from .._measure.launcher import INTERRUPTED_CODES, TIMED_OUT_CODE, command_for
     from .._measure.steps import StepOptions
+    from .._reports.sharing import nameless_path
     from ..profile._report.files import json_fields, reserve_files, shareable, write_files
     from ..profile._report.terminal import print_profile
     from ..profile._run import profiled
@@ -57,11 +58,13 @@ def profile(
         profiled(program, interpreter, options, status) as (measured, trace),
     ):
         result, failure = write_files(measured, trace, paths)
-    shown = shareable(result, Path())
-    if as_json:
-        print_json(json_fields(shown))
+    print_result(shareable(result, Path()), json_fields, print_profile, as_json, failure)
+    has_slow_kernel = any(found.id == "slow-kernel" for found in result.findings)
+    if result.exit_code not in (0, TIMED_OUT_CODE, *INTERRUPTED_CODES):
+        failing = command_for(program, interpreter)
+        suggest_explain([nameless_path(failing[0]), *failing[1:]])
+    elif has_slow_kernel or (result.payoff and result.payoff.verdict == "slower" and not result.findings):
+        suggest_kernels(program)
     else:
-        print_profile(shown, console())
-    if failure is not None:
-        raise InputError(f"cannot write {failure.filename}: {failure.strerror}")
+        suggest_optimize(program)
     sys.exit(result.exit_code)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .._findings import to_json
-from .._shell import Shell, command_line, likely_shell
+from .._shell import Shell, likely_shell
 from ..errors import InputError
 from ._installing import Terminal, consent_options, source_options, take_sources
+from ._next import print_next
 from ._planning import PlanRequest, plan_options, project_options, refuse
 from .common import json_on_refusal, json_option, print_json, status
 
@@ -126,4 +127,5 @@ def _print_ending(environment: Environment, verdict: str, shell: Shell) -> None:
             f"\nnote: This environment was made as {place}, and its activate, pip and other scripts still lead "
             "there. Use its python directly, or lock it and set up a new folder from the lock."
         )
-    status(f"\n{verdict}. To use it: {command_line(activation_command(environment, shell), shell)}")
+    status(f"\n{verdict}.")
+    print_next("use it", activation_command(environment, shell))

@@ -10,6 +10,7 @@ from .._findings import to_json
 from .._interpreter import find_interpreter
 from .._shell import likely_shell
 from .._verify import JOINT_CHECKS, LOCAL_CHECKS, TIMEOUT_S
+from ._next import print_next, suggest_profile, torchrig
 from .common import json_option, print_json, python_option, status, timeout_option
 
 
@@ -63,4 +64,7 @@ def verify(python: str | None, only: tuple[str, ...], extension: bool, timeout: 
         print_json({"python": str(interpreter.executable), "checks": [to_json(check, shell) for check in checks]})
     else:
         click.echo(f"\n{tally(checks)}")
-    sys.exit(1 if any(check.status == "fail" for check in checks) else 0)
+    if any(check.status == "fail" for check in checks):
+        print_next("find the broken link", torchrig("doctor", "--for", "build" if "extension" in names else "compile"))
+        sys.exit(1)
+    suggest_profile()

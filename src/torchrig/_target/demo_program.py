@@ -1,6 +1,8 @@
-"""The program that `torchrig demo` captures: a small transformer block, forward and backward.
+"""The program that `torchrig demo` examines: a text classifier of BERT-Tiny's size, trained with default settings.
 
-It runs in the target interpreter, as any user's program does, with the device as its argument.
+Its argument is the device, cpu or cuda. Nothing in it is made slow on purpose, but in so small a model the optimizer
+and each launch weigh more than in a large one. `demo` runs a copy of it. any_machine.py, which is copied too, lets
+torch compile in any locale and folder.
 """
 
 from __future__ import annotations
@@ -14,7 +16,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-_STEPS = 3
+STEPS, VOCABULARY, CLASSES = 20_000, 30_522, 4
 
 
 class Block(nn.Module):  # type: ignore[misc]
@@ -29,24 +31,40 @@ class Block(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))  # batch, token, 3, head, channel
-        attended = functional.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4).unbind(), is_causal=True)
+        attended = functional.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4).unbind())
         x = x + self.project(attended.transpose(1, 2).flatten(2))
         return x + self.mlp(self.mlp_norm(x))
 
 
-def main(device: str) -> None:
+class TinyBert(nn.Module):  # type: ignore[misc]
+    def __init__(self, length: int, width: int = 128, depth: int = 2) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, width)
+        self.positions = nn.Parameter(torch.zeros(length, width))
+        self.blocks = nn.Sequential(*(Block(width, heads=width // 64) for _ in range(depth)))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, CLASSES))
+
+    def forward(self, tokens: Any) -> Any:
+        return self.head(self.blocks(self.embedding(tokens) + self.positions).mean(1))
+
+
+def train(device: str) -> None:
     torch.manual_seed(0)
-    batch, tokens, width = (4, 256, 256) if device == "cpu" else (8, 1024, 768)
-    has_bfloat16 = device != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
-    dtype = torch.bfloat16 if has_bfloat16 else torch.float32
-    block = Block(width, heads=width // 64).to(device, dtype)
-    x = torch.randn(batch, tokens, width, device=device, dtype=dtype, requires_grad=True)
-    compiled = torch.compile(block)
-    for _ in range(_STEPS):
-        compiled(x).square().mean().backward()
-    print(f"Ran a transformer block {_STEPS} times, forward and backward: {batch}x{tokens}x{width}, {dtype}, {device}")
+    batch, length = (8, 64) if device == "cpu" else (32, 128)
+    texts = torch.randint(VOCABULARY, (10_000, length), device=device)  # Made up, so that nothing is downloaded.
+    labels = texts[:, 0] % CLASSES
+    model = torch.compile(TinyBert(length).to(device))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    for step in range(1, STEPS + 1):
+        chosen = torch.randint(len(texts), (batch,), device=device)
+        loss = functional.cross_entropy(model(texts[chosen]), labels[chosen])
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 2000 == 0:
+            print(f"step {step}: loss {loss.item():.3f}")
 
 
 if __name__ == "__main__":
-    runpy.run_path(str(Path(__file__).with_name("common") / "any_machine.py"))["allow_any_locale_and_folder"]()
-    main(sys.argv[1])
+    runpy.run_path(str(Path(__file__).with_name("any_machine.py")))["allow_any_locale_and_folder"]()
+    train(sys.argv[1])

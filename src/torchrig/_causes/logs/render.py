@@ -13,7 +13,7 @@ from .ranking import Match
 _NOTHING = (
     "No known cause was recognised in this log.\n"
     "If it is empty or an excerpt, try the whole output, standard error included (2>&1): the cause is often far\n"
-    "above the last error. `torchrig doctor` examines the machine itself."
+    "above the last error."
 )
 
 

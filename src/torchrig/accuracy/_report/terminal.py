@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from ..._reports.console import plain_table, print_line
+from ..._reports.console import plain_table, print_files, print_line
 from ..._terminal import labelled, strip_controls
 from . import text
 from .result import Accuracy
@@ -30,10 +30,4 @@ def print_accuracy(result: Accuracy, console: Console) -> None:
         print_line(console)
     for note in result.notes:
         print_line(console, f"note: {strip_controls(note)}", "dim")
-    if result.apply:
-        print_line(console, f"Recipe: {result.apply} (run `torchrig apply RECIPE PROGRAM`)")
-    if result.script:
-        print_line(console, f"Script: {result.script} (it showed the fault with torch alone)")
-    for kind, label in (("html", "Page:  "), ("json", "JSON:  ")):
-        if kind in result.files:
-            print_line(console, f"{label} {result.files[kind]}")
+    print_files(console, {"apply": result.apply, "script": result.script, **result.files})

@@ -1,4 +1,4 @@
-"""The geometry of the page's two charts, in the units of their SVG view boxes."""
+"""The geometry of the page's two charts, in percent for the bars and in SVG units for the plot."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from .._comparison import Row
 
 WIDTH = 560
 _MAX_BARS = 8  # On each side.
-_BARS_LEFT, _BARS_RIGHT = 330, 490
 _PLOT_LEFT, _PLOT_RIGHT, _PLOT_TOP, _PLOT_BOTTOM = 58, 540, 16, 280
 
 
@@ -22,14 +21,20 @@ class Mark:
     row: Row
     x: float
     y: float
-    size: float  # A bar's width, or a dot's radius.
+    size: float  # The dot's radius.
+
+
+class Saving(NamedTuple):
+    number: int
+    row: Row
+    left: float
+    width: float
 
 
 @dataclass(frozen=True)
 class Bars:
-    marks: list[Mark]
-    zero_x: float
-    height: float
+    marks: list[Saving]
+    zero: float
     omitted: int
 
 
@@ -65,13 +70,11 @@ def saving_bars(kernels: list[Row]) -> Bars | None:
     if not shown:
         return None
     low, high = min(0, ranked[0][0]), max(0, ranked[-1][0])
-    scale = (_BARS_RIGHT - _BARS_LEFT) / (high - low)
-    zero = _BARS_LEFT - low * scale
+    scale = 100 / (high - low)
     marks = [
-        Mark(number, kernels[number], zero + min(0, saved) * scale, 6 + 19 * line, max(1, abs(saved) * scale))
-        for line, (saved, number) in enumerate(shown)
+        Saving(number, kernels[number], (min(0, saved) - low) * scale, abs(saved) * scale) for saved, number in shown
     ]
-    return Bars(marks, zero, 10 + 19 * len(marks), len(ranked) - len(shown))
+    return Bars(marks, -low * scale, len(ranked) - len(shown))
 
 
 def bandwidth_plot(kernels: list[Row], device: str, peak: float) -> Plot | None:

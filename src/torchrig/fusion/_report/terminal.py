@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..._format import first_and_more, percent, us
-from ..._reports.console import plain_table, print_line, print_summary, print_warnings
+from ..._reports.console import plain_table, print_files, print_line, print_summary, print_warnings
 from .._comparison import Comparison, Row
 from .text import (
     VALUES_SCOPE,
@@ -45,10 +45,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         print_line(console, caveat)
     _print_unmeasured(console, comparison.rows)
     print_warnings(console, comparison.warnings)
-    if comparison.files:
-        print_line(console, f"Page:     {comparison.files['html']}")
-        print_line(console, f"Workbook: {comparison.files['xlsx']}")
-        print_line(console, f"JSON:     {comparison.files['json']}")
+    print_files(console, comparison.files)
 
 
 def _print_kernels(console: Console, comparison: Comparison) -> None:

@@ -22,7 +22,7 @@ function sortBy(heading) {
 document.addEventListener("click", ({ target }) => {
   const heading = target.closest(".rows th");
   const summary = target.closest(".summary");
-  const link = target.closest("svg a");
+  const link = target.closest("svg a, .savings a");
   if (heading) sortBy(heading);
   if (summary) show(summary.parentNode, summary.nextElementSibling.hidden);
   if (link) show(document.querySelector(link.getAttribute("href")), true);

@@ -26,7 +26,7 @@ def print_tuning(tuning: Tuning, console: Console) -> None:
         ]
         console.print(plain_table([["Change", "Saved us", "Share", "Compile s"], *cells]))
     print_warnings(console, tuning.warnings)
-    advice = "To apply it, import this file before the first compile" if kept else "This file changes nothing"
+    advice = "The recipe" if kept else "This recipe changes nothing"
     print_line(console, f"{advice}: {tuning.apply}")
     if tuning.result:
         print_line(console, f"The result, for `torchrig fusion diff`: {tuning.result}")

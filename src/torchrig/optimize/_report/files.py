@@ -14,7 +14,7 @@ from typing import Any
 from ..._files import write_atomically
 from ..._privacy import anonymous
 from ..._reports.names import claim
-from ..._reports.pages import render_page
+from ..._reports.pages import Bar, render_page
 from ..._reports.sharing import nameless_path, readable
 from .._result import Optimization
 from . import text
@@ -64,7 +64,24 @@ def json_fields(result: Optimization) -> dict[str, Any]:
 
 def page_text(result: Optimization) -> str:
     times_ms = [result.before_ms, *(trial.step_ms for trial in result.trials if trial.step_ms)]
-    return render_page(Path(__file__).parent, "optimize.html", result=result, wording=text, width_ms=max(times_ms))
+    return render_page(
+        Path(__file__).parent,
+        "optimize.html",
+        result=result,
+        wording=text,
+        bars=step_bars(result),
+        Bar=Bar,
+        width_ms=max(times_ms),
+    )
+
+
+def step_bars(result: Optimization) -> list[Bar]:
+    bars = [Bar("As it is", [("plain", result.before_ms)])]
+    if result.changes:
+        bars.append(Bar("With the recipe", [("kept", result.after_ms)]))
+    if result.device_busy_ms:
+        bars.append(Bar("GPU busy, as it is", [("busy", result.device_busy_ms)]))
+    return bars
 
 
 def _shareable(result: Optimization, base: Path) -> Optimization:

@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..._causes.catalogue import cause
-from ..._reports.pages import render_page
+from ..._reports.pages import Bar, render_page
 from .._profile import PartTime, Profile
 from . import text
 
 _MAX_HEIGHT = 3  # Times the median step. Warm-up can take a thousand times as long, and would flatten the rest.
 
 
-@dataclass(frozen=True)
-class _Bar:
-    """One line of the step's picture. Each piece has a class of the style sheet, and a time."""
-
-    label: str
-    pieces: list[tuple[str, float]]
-
-    @property
-    def ms(self) -> float:
-        return sum(ms for _, ms in self.pieces)
-
-
 def page_text(profile: Profile) -> str:
-    bars = _bars(profile)
     longest_ms = max(profile.steps_ms, default=profile.step_ms)
     return render_page(
         Path(__file__).parent,
@@ -34,21 +20,20 @@ def page_text(profile: Profile) -> str:
         profile=profile,
         wording=text,
         cause=cause,
-        bars=bars,
-        width_ms=max(bar.ms for bar in bars),
+        bars=step_bars(profile),
         height_ms=min(max(longest_ms, profile.step_ms), _MAX_HEIGHT * profile.step_ms),
     )
 
 
-def _bars(profile: Profile) -> list[_Bar]:
+def step_bars(profile: Profile) -> list[Bar]:
     def pieces(parts: list[PartTime]) -> list[tuple[str, float]]:
         return [(part.name, part.ms) for part in parts]
 
-    bars = [_Bar(f"Rank {row.rank}", pieces(row.parts)) for row in profile.ranks]
-    bars = bars or [_Bar("Step", pieces(profile.parts))]
+    bars = [Bar(f"Rank {row.rank}", pieces(row.parts)) for row in profile.ranks]
+    bars = bars or [Bar("Step", pieces(profile.parts))]
     if profile.device_busy_ms is not None:
-        bars.append(_Bar("GPU busy", [("busy", profile.device_busy_ms)]))
+        bars.append(Bar("GPU busy", [("busy", profile.device_busy_ms)]))
     if profile.payoff is not None:  # Timed in turns, and so comparable with each other more than with the step.
-        bars.append(_Bar("Compiled", [("compiled", profile.payoff.compiled_ms)]))
-        bars.append(_Bar("Eager", [("eager", profile.payoff.eager_ms)]))
+        bars.append(Bar("Compiled", [("compiled", profile.payoff.compiled_ms)]))
+        bars.append(Bar("Eager", [("eager", profile.payoff.eager_ms)]))
     return bars

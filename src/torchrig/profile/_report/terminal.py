@@ -6,12 +6,10 @@ from rich.console import Console
 from rich.text import Text
 
 from ..._causes.catalogue import cause
-from ..._reports.console import plain_table, print_line, print_summary, print_warnings
+from ..._reports.console import plain_table, print_files, print_line, print_summary, print_warnings
 from ..._terminal import labelled, strip_controls
 from .._profile import Profile, StepFinding
 from . import text
-
-_FILE_LABELS = {"html": "Page: ", "json": "JSON: ", "trace": "Trace:"}
 
 
 def print_profile(profile: Profile, console: Console) -> None:
@@ -28,8 +26,7 @@ def print_profile(profile: Profile, console: Console) -> None:
     if not profile.findings:
         print_line(console, text.without_findings(profile), "bold")
     print_warnings(console, list(map(strip_controls, profile.warnings)))
-    for kind, path in profile.files.items():
-        print_line(console, f"{_FILE_LABELS[kind]} {path}{' (for ui.perfetto.dev)' if kind == 'trace' else ''}")
+    print_files(console, profile.files)
 
 
 def _print_finding(console: Console, found: StepFinding) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ import click
 
 from .._shell import Shell, command_line
 from ._installing import confirm
-from .common import progress, status
+from .common import console, status
 
 if TYPE_CHECKING:
     from .._build.job import Job
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .._build.script import Step
     from .._causes.logs import Match
     from .._toolchain.machine import Machine
+
+_SECONDS_BETWEEN_LINES = 15
 
 
 @dataclass
@@ -70,8 +72,43 @@ class BuildTerminal:
 
     @contextlib.contextmanager
     def progress(self, label: str) -> Iterator[Report]:
-        started = time.monotonic()
-        with progress(label, growing=True) as report:
-            yield report
-        if sys.stderr.isatty():  # The bar has gone.
-            status(f"{label}: {time.monotonic() - started:.0f} s")
+        """Show a bar on a terminal, and plain lines in a log. The total can grow, so there is no percentage."""
+        from .._build.time_left import TimeLeft, time_left_text
+
+        left = TimeLeft()
+        with (_bar if sys.stderr.isatty() else _lines)(label) as show:
+            yield lambda done, total: show(done, total, time_left_text(left.estimate_s(time.monotonic(), done, total)))
+
+
+@contextlib.contextmanager
+def _bar(label: str) -> Iterator[Callable[[int, int | None, str], None]]:
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    from .._build.time_left import duration_text
+
+    started = time.monotonic()
+    columns = (label, BarColumn(), "{task.fields[counts]}", TimeElapsedColumn(), "{task.fields[left]}")
+    with Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=2) as bar:
+        task = bar.add_task(label, total=None, counts="", left="")
+        # rich would stop the clock at the total, though more work follows.
+        yield lambda done, total, left: bar.update(
+            task, completed=done, total=total and total + 1, counts=f"{done}/{total or '?'}", left=left
+        )
+    status(f"{label}: {duration_text(time.monotonic() - started)}")
+
+
+@contextlib.contextmanager
+def _lines(label: str) -> Iterator[Callable[[int, int | None, str], None]]:
+    from .._build.time_left import duration_text
+
+    started = shown = time.monotonic()
+
+    def show(done: int, total: int | None, left: str) -> None:
+        nonlocal shown
+        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            counts = f"{label}: {done}/{total or '?'} after {duration_text(shown - started)}"
+            status(f"{counts}, {left}" if left else counts)
+
+    status(f"{label}...")
+    yield show

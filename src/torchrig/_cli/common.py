@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,7 +17,6 @@ from ..errors import InputError, TorchrigError
 if TYPE_CHECKING:
     from rich.console import Console
 
-_SECONDS_BETWEEN_LINES = 15
 _Result = TypeVar("_Result")
 
 python_option = click.option(
@@ -99,20 +97,19 @@ def json_on_refusal(as_json: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress(label: str, *, growing: bool = False) -> Iterator[Callable[[int, int | None], None]]:
-    """Show a bar on a terminal, and a few plain lines in a log. A `growing` total gets counts, not a percentage."""
+def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Show a bar on a terminal, and a few plain lines in a log."""
     if not sys.stderr.isatty():
-        status(f"{label}..." if growing else f"{label}: 0%")
-        yield _log_counts(label) if growing else _log_quarters(label)
+        status(f"{label}: 0%")
+        yield _log_quarters(label)
         return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-    columns = (label, BarColumn(), MofNCompleteColumn() if growing else TaskProgressColumn(), TimeElapsedColumn())
-    to_come = 1 if growing else 0  # rich would stop the clock at the total, though more work follows.
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     # Few redraws, since they compete for the CPU with what is being timed.
     with Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=2) as bar:
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total and total + to_come)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def _log_quarters(label: str) -> Callable[[int, int | None], None]:
@@ -123,17 +120,5 @@ def _log_quarters(label: str) -> Callable[[int, int | None], None]:
         if total and (quarter := 4 * done // total) > shown:
             shown = quarter
             status(f"{label}: {25 * quarter}%")
-
-    return log
-
-
-def _log_counts(label: str) -> Callable[[int, int | None], None]:
-    started = shown = time.monotonic()
-
-    def log(done: int, total: int | None) -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
-            shown = time.monotonic()
-            status(f"{label}: {done}/{total or '?'} after {shown - started:.0f} s")
 
     return log

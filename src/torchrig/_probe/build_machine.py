@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import glob
 import math
 import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +25,7 @@ from .toolkits import probe_toolkits
 
 # ATen/cuda/CUDAContext.h includes them, so most extensions need them without using them.
 _LIBRARY_HEADERS = ("cusparse.h", "cublas_v2.h", "cusolverDn.h")
+_PF_AVX2_INSTRUCTIONS_AVAILABLE = 40
 _MORE_TOOLKITS = (
     "/opt/cuda-*",
     "/opt/nvidia/cuda*",
@@ -48,6 +51,7 @@ def survey(interpreter: Interpreter) -> Machine:
         toolkits=_toolkits(facts, variables, torch),
         torch_rules=parse_torch_rules(read_text(torch / "utils" / "cpp_extension.py") if torch else ""),
         cores=_cores(),
+        has_avx2=_has_avx2(),
         free_gib=_free_bytes() / 2**30,
         cache=next(filter(None, (shutil.which(name, path=search) for name in caches)), None),
     )
@@ -141,6 +145,12 @@ def _cores() -> int:
         quota, period = map(int, read_text(Path("/sys/fs/cgroup/cpu.max")).split())
         return max(1, min(cores, math.ceil(quota / period)))
     return cores
+
+
+def _has_avx2() -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(_PF_AVX2_INSTRUCTIONS_AVAILABLE))
+    return {"avx2", "fma"} <= set(read_text(Path("/proc/cpuinfo")).split())
 
 
 def _free_bytes() -> int:

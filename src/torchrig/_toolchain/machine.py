@@ -67,6 +67,7 @@ class Machine:
     toolkits: list[Cuda]
     torch_rules: TorchRules = TorchRules()
     cores: int = 1
+    has_avx2: bool = False  # With FMA.
     free_gib: float = 0.0
     cache: str | None = None  # The path of ccache or sccache.
 

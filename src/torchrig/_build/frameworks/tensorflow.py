@@ -33,6 +33,8 @@ _NOT_FOR_BAZEL = (
     *("TORCH_CUDA_ARCH_LIST", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CUDACXX", "CUDAHOSTCXX", "PYTORCH_NVCC"),
     *(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA")),
 )
+# configure.py's own default, and the same with AVX2.
+_OPTIMISE = {"windows": ("/arch:AVX", "/arch:AVX2"), "linux": ("-Wno-sign-compare", "-Wno-sign-compare -mavx2 -mfma")}
 _COPY_NEWEST = (
     "import glob, os, shutil, sys; wheel = max(glob.glob(sys.argv[1]), key=os.path.getmtime); "
     "os.makedirs(sys.argv[2], exist_ok=True); "
@@ -175,8 +177,11 @@ def _add_answers(recipe: Recipe, machine: Machine, installed: VisiblePackages) -
         "TF_SET_ANDROID_WORKSPACE": "0",
         "TF_CONFIGURE_IOS": "0",
     }
-    optimise = "/arch:AVX" if machine.facts.os == "windows" else "-Wno-sign-compare"
-    recipe.default(machine.variables, TF_NEED_ROCM="0", TF_NEED_TENSORRT="0", CC_OPT_FLAGS=optimise)
+    usual, avx2 = _OPTIMISE["windows" if machine.facts.os == "windows" else "linux"]
+    flags = avx2 if machine.has_avx2 else usual
+    recipe.default(machine.variables, TF_NEED_ROCM="0", TF_NEED_TENSORRT="0", CC_OPT_FLAGS=flags)
+    if machine.has_avx2 and not machine.variables.get("CC_OPT_FLAGS"):
+        recipe.notes.append(f"the wheel will need a CPU with AVX2, like this one; for older ones, CC_OPT_FLAGS={usual}")
 
 
 def _add_linux_compiler(recipe: Recipe, checkout: Checkout, machine: Machine) -> None:

@@ -116,7 +116,7 @@ def test_current_pytorch_resumes_after_an_interruption(shop, stand_in):
     done = shop.run("build", checkout, "--yes", "--json")
     log = Path(done.json["log"]).read_text()
     assert (done.returncode, "[2/4]" in log, "[3/4]" in log, shop.has("torch")) == (0, False, True, True)
-    assert "recorded 2 finished steps" in done.stderr
+    assert "2 files have been compiled" in done.stderr
     assert "torchrig build 'torchvision @ git+https://github.com/pytorch/vision@v0.29.0'" in done.stderr
 
 

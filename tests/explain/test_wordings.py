@@ -54,6 +54,10 @@ WORDINGS = {
         "LINK : fatal error LNK1104: cannot open file 'cuda.lib'",
         'a.c(1): fatal error C1083: Datei (Include) kann nicht geöffnet werden: "cuda.h": No such file or directory',
         "a.cpp:1:10: fatal error: 'cuda_runtime_api.h' file not found",
+        "Could not find any cupti.h in any subdirectory:\n        ''\nUserInputError: Invalid CUDA setting",
+        "Could not find any libcublas.so.11* in any subdirectory:",
+        "Could not find any cudnn.h, cudnn_version.h matching version '8' in any subdirectory:",
+        "Inconsistent CUDA toolkit path: /usr vs /usr/lib",
     ],
     "cuda-library-missing": [
         "Could not load library cudnn_ops_infer64_8.dll. Error code 126",
@@ -103,7 +107,17 @@ WORDINGS = {
     "build-isolation-no-torch": [
         "File \"/h/.cache/uv/builds-v0/.tmpA/lib/build_meta.py\"\nModuleNotFoundError: No module named 'torch'"
     ],
-    "git-submodules-missing": ["a.h(3): fatal error C1083: Cannot open include file: 'cutlass/numeric_types.h': No"],
+    "git-submodules-missing": [
+        "a.h(3): fatal error C1083: Cannot open include file: 'cutlass/numeric_types.h': No",
+        "CMake Error at cmake/Dependencies.cmake:305 (message):\n  pocketfft headers not found in /p/third_party/",
+        "/p/torch/csrc/profiler/kineto_shim.h:14:10: fatal error: 'ActivityType.h' file not found",
+    ],
+    "system-library-missing": [
+        "CMake Error at a.cmake:991 (add_library):\n  Cannot find source file:\n\n    /usr/include/fp16.h"
+    ],
+    "system-protobuf-patched": [
+        "caffe2/proto/torch.pb.cc:24:20: error: redeclaration \u2018constexpr torch::Ref::Ref()\u2019 differs"
+    ],
     "torch-api-removed": ['a.cu(3): error: identifier "AT_CHECK" is undefined'],
     "extension-abi-mismatch": [
         "ImportError: DLL load failed while importing flash_attn_2_cuda: The specified procedure could not be found."

@@ -55,6 +55,7 @@ ROW_TYPES = {
     "numpy": add_ons.NumpyRelease,
     "package-builds": builds.KnownPackage,
     "pytorch-builds": builds.PytorchSettings,
+    "pytorch-submodules": builds.Submodule,
     "releases": releases.Release,
     "rootless-toolkits": rootless.RootlessToolkit,
     "source-builds": source_builds.SourceBuild,

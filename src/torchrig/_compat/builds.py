@@ -51,6 +51,17 @@ class PytorchSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Submodule:
+    """A folder of PyTorch's third_party, as a build with USE_SYSTEM_LIBS treats it."""
+
+    name: str
+    switches: list[str] = field(default_factory=list)  # With any of these off, it is not needed.
+    unless_mkl: bool = False
+    files: list[str] = field(default_factory=list)  # Of the system's copy, if that is used instead.
+    apt: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TensorflowSettings:
     series: str  # The first to which they apply.
     python: list[str]
@@ -84,6 +95,10 @@ def known_package(name: str) -> KnownPackage:
 def pytorch_settings(version: str) -> PytorchSettings | None:
     """Give what this PyTorch's source needs. None for a version before the table's first."""
     return _settings_for(_pytorch(), version)
+
+
+def pytorch_submodules() -> list[Submodule]:
+    return table("pytorch-submodules", Submodule)
 
 
 def tensorflow_settings(version: str) -> TensorflowSettings | None:

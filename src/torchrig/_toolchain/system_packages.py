@@ -20,9 +20,9 @@ BUILD_TOOLS: Command = [
 
 
 def system_install(facts: Facts, **packages: str) -> list[Command]:
-    """Give this Linux distribution's command, from the package's name for `apt`, `dnf`, `zypper` and `pacman`."""
+    """Give this Linux distribution's command, from the packages' names for `apt`, `dnf`, `zypper` and `pacman`."""
     for family in (facts.distribution or "").split():
         manager = _PACKAGE_MANAGERS.get(family)
         if manager and (package := packages.get(manager[0].removesuffix("-get"))):
-            return [["sudo", *manager, package]]
+            return [["sudo", *manager, *package.split()]]
     return []

@@ -21,7 +21,7 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
             Path("paused").write_text(str(os.getpid()))
             time.sleep(0.05)
         print(f"[{step}/4] Building CXX object {step}.o", flush=True)
-        log.write_text(f"{log.read_text()}{step}.o\n")
+        log.write_text(f"{log.read_text()}0\t1\t2\t{step}.o\thash\n")
     version = Path("version.txt").read_text().strip()
     cuda = "12.4" if "=1" in cache.read_text() and not os.path.exists("no-cuda") else None
     Path("torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}\n")

@@ -124,7 +124,11 @@ def _has_cuda_files(folder: Path) -> bool:
 
 def empty_submodules(folder: Path) -> list[str]:
     paths = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", read_optional(folder / ".gitmodules"), re.MULTILINE)
-    return [path for path in paths if not any(entry.name != ".git" for entry in (folder / path).glob("*"))]
+    return [path for path in paths if is_empty(folder / path)]
+
+
+def is_empty(submodule: Path) -> bool:
+    return not any(entry.name != ".git" for entry in submodule.glob("*"))
 
 
 def fetch_folder(source: Source, output: Path) -> Path:

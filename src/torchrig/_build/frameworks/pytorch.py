@@ -24,11 +24,13 @@ from ..recipe import BuildOptions, Recipe
 from ..requirements import VisiblePackages, install_steps, package_step, unmet, wheel_step
 from ..script import Step
 from ..toolchain.choose import choose_toolchain
-from . import submodules
+from . import submodules, system_libraries
 from .checkout import Checkout, check_python, check_room, note_cpu_build, require_numpy_1, wants_cuda
 from .libraries import cudnn_fix, find_cudnn, named_folders, native_prefix, program_files, root_with
 
 _CUDA_HEADERS = ("cublas_v2.h", "cufft.h", "curand.h", "cusolverDn.h", "cusparse.h", "nvrtc.h")
+# In ninja's log, which also has a line for each generated header, and one more for each time that a file was compiled.
+_OBJECT = re.compile(r"\t([^\t\n]+\.o(?:bj)?)\t")
 _ON, _OFF = ("1", "ON", "TRUE", "YES", "Y"), ("0", "OFF", "FALSE", "NO", "N")
 
 
@@ -50,9 +52,12 @@ def pytorch_recipe(
         )
     check_room(recipe, checkout, machine, is_resumed=(checkout.folder / "build/.ninja_log").exists())
     _add_requirements(recipe, checkout, machine, installed, read_project(checkout.folder).build_requires or [])
-    _add_submodules(recipe, checkout, machine)
     recipe.variables |= {"USE_CUDA": str(int(with_cuda)), "CMAKE_GENERATOR": "Ninja"}
     recipe.default(machine.variables, BUILD_TEST="0")
+    if machine.variables.get("USE_SYSTEM_LIBS", "").upper() in _ON:
+        _add_system_libraries(recipe, checkout, machine)
+    else:
+        _add_submodules(recipe, checkout, machine)
     recipe.folders["CMAKE_PREFIX_PATH"] = [str(native_prefix(machine))]
     _add_mkl(recipe, checkout, machine)
     if cuda := recipe.toolchain.cuda or recipe.toolchain.cuda_to_install:
@@ -125,12 +130,30 @@ def _add_submodules(recipe: Recipe, checkout: Checkout, machine: Machine) -> Non
         )
 
 
+def _add_system_libraries(recipe: Recipe, checkout: Checkout, machine: Machine) -> None:
+    # PyTorch turns this off too, but only after it has chosen to patch protobuf's headers as those of its own copy.
+    recipe.variables["BUILD_CUSTOM_PROTOBUF"] = "0"
+    values = {**machine.variables, **recipe.variables}
+    needed = system_libraries.needed_submodules(
+        checkout, lambda switch: (values.get(switch) or "").upper() in _OFF, with_mkl=_uses_mkl(machine)
+    )
+    if os.path.exists(checkout.folder / ".git"):
+        submodules.add_update(recipe, checkout, machine)
+    else:
+        system_libraries.check_submodules(recipe, checkout, machine, needed)
+    system_libraries.check_libraries(recipe, machine, needed)
+
+
+def _uses_mkl(machine: Machine) -> bool:
+    return machine.facts.machine in X86_64 and machine.variables.get("BLAS") in (None, "", "MKL")
+
+
 def _add_mkl(recipe: Recipe, checkout: Checkout, machine: Machine) -> None:
     """Find MKL, or add the step that installs it.
 
     Without it the build succeeds, with slower matrix products, and on Windows without Intel's OpenMP.
     """
-    if machine.facts.machine not in X86_64 or machine.variables.get("BLAS") not in (None, "", "MKL"):
+    if not _uses_mkl(machine):
         return
     roots = [*named_folders(machine, "MKLROOT", "INTEL_MKL_DIR"), native_prefix(machine)]
     if (root := root_with(roots, "include/mkl.h")) is None:
@@ -211,7 +234,9 @@ def _examine_earlier_build(recipe: Recipe, checkout: Checkout, machine: Machine)
     had_cudnn = os.path.isdir(cached.get("CUDNN_INCLUDE_DIR", "")) and not machine.variables.get("CUDNN_INCLUDE_DIR")
     now = {
         **switches,
-        **{name: value for name, value in recipe.variables.items() if name.startswith("USE_")},
+        **{name: value for name, value in recipe.variables.items() if name.startswith(("USE_", "BUILD_CUSTOM_"))},
+        "BLAS": machine.variables.get("BLAS"),
+        "CMAKE_BUILD_TYPE": _build_type(machine),
         "CUDNN_INCLUDE_DIR": None if had_cudnn else recipe.variables.get("CUDNN_INCLUDE_DIR"),
         "TORCH_CUDA_ARCH_LIST": ";".join(chosen.architectures) or None,
         "CUDA_TOOLKIT_ROOT_DIR": chosen.cuda and os.path.realpath(chosen.cuda.home),
@@ -223,9 +248,16 @@ def _examine_earlier_build(recipe: Recipe, checkout: Checkout, machine: Machine)
         changed.append("MAGMA_HOME")
     if changed:
         recipe.notes.append(f"build/ was configured with another {', '.join(changed)}; CMake will configure it afresh")
-    elif done := read_text(checkout.folder / "build" / ".ninja_log").count("\n"):
-        recipe.notes.append(f"resuming the build in build/, where ninja has recorded {done - 1} finished steps")
+    elif objects := set(_OBJECT.findall(read_text(checkout.folder / "build" / ".ninja_log"))):
+        recipe.notes.append(f"resuming the build in build/, where {len(objects)} files have been compiled")
     return bool(changed)
+
+
+def _build_type(machine: Machine) -> str | None:
+    """The one that the user asks for, in any of the ways that PyTorch reads."""
+    switches = {"DEBUG": "Debug", "REL_WITH_DEB_INFO": "RelWithDebInfo"}
+    asked = (kind for name, kind in switches.items() if machine.variables.get(name, "").upper() in _ON)
+    return machine.variables.get("CMAKE_BUILD_TYPE") or next(asked, None)
 
 
 def _differs(name: str, cached: str, value: str) -> bool:
@@ -236,7 +268,7 @@ def _differs(name: str, cached: str, value: str) -> bool:
         return os.path.realpath(cached) != os.path.realpath(value)
     if name.endswith("_EXECUTABLE"):  # Following the link would leave the environment.
         cached = os.path.dirname(cached)
-    elif name != "TORCH_CUDA_ARCH_LIST":
+    elif name not in ("TORCH_CUDA_ARCH_LIST", "BLAS", "CMAKE_BUILD_TYPE"):
         if not os.path.isabs(cached):
             return False
         cached = os.path.realpath(cached)

@@ -136,6 +136,24 @@ CAUSES = (
         commands=(("git", "submodule", "update", "--init", "--recursive"),),
     ),
     Cause(
+        id="system-library-missing",
+        title="PyTorch's build cannot find a library of the system's",
+        explanation="With USE_SYSTEM_LIBS, PyTorch takes cpuinfo, SLEEF, ONNX, XNNPACK and others from the system. It "
+        "asks for XNNPACK even with USE_XNNPACK=0.",
+        fix="Install the library's development package, such as libxnnpack-dev, or add its prefix to "
+        "CMAKE_PREFIX_PATH. `torchrig build --dry-run` lists all that are missing. Or fetch the submodules, unset "
+        "USE_SYSTEM_LIBS and remove build/CMakeCache.txt.",
+        avoid="Filling the library's submodule, which is not used while USE_SYSTEM_LIBS is on.",
+    ),
+    Cause(
+        id="system-protobuf-patched",
+        title="PyTorch treats the system's protobuf as its own copy",
+        explanation="USE_SYSTEM_LIBS takes protobuf from the system, but leaves on a patch of the generated headers "
+        "that suits only PyTorch's own copy.",
+        fix="Set BUILD_CUSTOM_PROTOBUF=0 too, remove build/CMakeCache.txt, and build again. `torchrig build` does so.",
+        avoid="Editing the .pb.h files, which the build writes again.",
+    ),
+    Cause(
         id="torch-api-removed",
         title="the source uses C++ API that torch has removed",
         explanation="The extension was written for an older torch. The TH and THC headers, for one, went in 1.11.",

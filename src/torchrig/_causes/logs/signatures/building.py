@@ -12,6 +12,7 @@ _CUDA_HEADERS = (
 )
 _VENDORED_HEADERS = (
     r"(?:glm/|cutlass|cute/|tiny-cuda-nn|cudnn_frontend|flashinfer|(?:\.\./){0,4}third_party)[\w/.-]{0,80}\.\w{1,4}"
+    r"|ActivityType\.h"  # Kineto's, which PyTorch includes even with USE_KINETO=0.
 )
 _REMOVED_HEADERS = r"TH(?:C|CUNN|NN)?/TH[\w/]{0,30}\.(?:h|cuh|hpp)|TH\.h|THC\.h"
 _REMOVED_NAMES = r"(?:AT_CHECK|THC(?:uda\w{1,20}|State\w{0,20}|CeilDiv)|THArgCheck)"
@@ -84,7 +85,10 @@ SIGNATURES = (
         r"library 'cuda' not found",
         r"links to:? CUDA::\w{1,30} but the target was not found",
         r"Could NOT find CUDA(?:Toolkit)? \(missing: CUDA\w{0,8}_(?:INCLUDE_DIR|CUDART)",
-        r"Could not find any (?:cuda|cudnn|cublas_api)\.h matching version",
+        # TensorFlow's configure.py. It ends in another error, after asking ten times.
+        r"Could not find any (?:lib)?(?:cu(?:da|dnn|blas|pti|solver|rand|fft|sparse)|device)[\w.*,]{0,40} "
+        r"(?:matching version|in any subdirectory)",
+        r"Inconsistent CUDA toolkit path: ",
     ),
     error(
         "cuda-arch-list-invalid",
@@ -168,6 +172,16 @@ SIGNATURES = (
         r"Directory '[^']{0,80}submodules/[^']{1,60}' is not installable",
         r"submodules/[\w.-]{1,60} does not appear to be a Python project",
         r"csrc/(?:cutlass|composable_kernel)[\w/.]{0,40} is missing",
+        r"pocketfft (?:headers|directory) not found",
+    ),
+    error(
+        "system-library-missing",
+        r"\(message\): Cannot find (?:XNNPACK|cpuinfo|sleef|onnx|gloo|pthreadpool|google benchmark library)",
+        r"Cannot find source file: /usr/include/fp16\.h",
+    ),
+    error(
+        "system-protobuf-patched",
+        r"caffe2/proto/\w{1,20}\.pb\.cc[:\d]{1,12} error: (?:constexpr declaration of|redeclaration 'constexpr)",
     ),
     error(
         "torch-api-removed",

@@ -59,6 +59,11 @@ def test_only_the_empty_submodules_that_the_build_needs_stop_it(archive, empty, 
     assert fault is None if named is None else (fault.severity == "error" and named in fault.seen)
 
 
+def test_a_submodule_whose_folder_is_gone_is_missing_too(archive, stand_in):
+    folder = stand_in.write(archive(), {"cmake/Dependencies.cmake": "add_subdirectory(${ROOT}/third_party/fmt)"})
+    assert found(recipe_of(folder, SYSTEM), "git-submodules-missing").seen.endswith(": fmt")
+
+
 def test_an_optional_submodule_comes_with_its_switch(archive):
     folder = archive("fbgemm", "ideep")
     assert "set USE_FBGEMM=0 USE_MKLDNN=0." in found(recipe_of(folder, SYSTEM), "git-submodules-missing").fix.text

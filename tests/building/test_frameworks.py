@@ -113,8 +113,9 @@ def test_current_pytorch_resumes_after_an_interruption(shop, stand_in):
     assert not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE
     (checkout / "pause").unlink()
 
-    done = shop.run("build", checkout, "--yes", "--json")
-    log = Path(done.json["log"]).read_text()
+    done = shop.run("build", checkout, "--yes")
+    log = max(shop.root.glob("dist/*/build.log"), key=os.path.getmtime).read_text()
+    assert "torchrig verify --python" in done.stdout.partition("Next, ")[2]
     assert (done.returncode, "[2/4]" in log, "[3/4]" in log, shop.has("torch")) == (0, False, True, True)
     assert "2 files have been compiled" in done.stderr
     assert "torchrig build 'torchvision @ git+https://github.com/pytorch/vision@v0.29.0'" in done.stderr

@@ -15,6 +15,7 @@ from .._privacy import is_secret, public_url, without_secrets
 from .._shell import SHELLS, Shell, likely_shell
 from ..errors import InputError, Terminated, TorchrigError
 from ._building import BuildTerminal
+from ._next import suggest_verify
 from .common import json_option, print_json, python_option, status
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ def build(
         print_json(_fields(job, screen.shell) | more)
     elif not dry_run:
         click.echo("\n".join(f"Wheel: {wheel}" for wheel in (job.result.wheel, job.result.torchvision) if wheel))
+        if job.result.installed and "torch" in job.installed.versions:
+            suggest_verify()
 
 
 def _dry_run(job: Job, recipe: Recipe, shell: Shell, fields: dict[str, Any] | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,15 +18,18 @@ from .checkout import Checkout
 from .libraries import named_folders, native_prefix
 
 SYSTEM_PREFIXES = (Path("/usr/local"), Path("/usr"))
+_CMAKE_FILES = ("cmake/Dependencies.cmake", "caffe2/CMakeLists.txt", "torch/CMakeLists.txt")
 _INSIDE_A_PREFIX = ("include", "include/*-linux-*", "lib", "lib64", "lib/*-linux-*")
 _SEARCH_PATHS = ("CMAKE_INCLUDE_PATH", "CMAKE_LIBRARY_PATH", "CPATH", "LIBRARY_PATH")
 
 
 def needed_submodules(checkout: Checkout, is_off: Callable[[str], bool], *, with_mkl: bool) -> list[Submodule]:
+    """Those of this release that are in use. A distribution's archive may lack even their empty folders."""
+    named = re.findall(r"third_party/([\w-]+)", "\n".join(map(checkout.read, _CMAKE_FILES)))
     return [
         submodule
         for submodule in pytorch_submodules()
-        if (checkout.folder / "third_party" / submodule.name).is_dir()
+        if (submodule.name in named or (checkout.folder / "third_party" / submodule.name).is_dir())
         and not any(map(is_off, submodule.switches))
         and not (submodule.unless_mkl and with_mkl)
     ]
@@ -36,7 +40,7 @@ def check_submodules(recipe: Recipe, checkout: Checkout, machine: Machine, neede
     empty = [each for each in needed if not each.files and is_empty(checkout.folder / "third_party" / each.name)]
     if not empty:
         return
-    seen = f"USE_SYSTEM_LIBS does not replace these empty folders of third_party: {_names(empty)}"
+    seen = f"USE_SYSTEM_LIBS does not replace these empty or absent folders of third_party: {_names(empty)}"
     text = "Fill each from its repository, at the commit that this release pins, or clone PyTorch with --recursive."
     if optional := [each for each in empty if each.switches]:
         switches = " ".join(f"{each.switches[-1]}=0" for each in optional)

@@ -46,6 +46,7 @@ class Python:
     bits: int | None = None
     has_pip: bool | None = None
     externally_managed: bool | None = None  # The system owns its packages, and pip refuses to change them.
+    is_private: bool | None = None  # Nobody chose it, and pipx or uv made it for torchrig alone.
     include_dir: str | None = None
     has_headers: bool | None = None
     has_import_library: bool | None = None  # libs\pythonXY.lib, on Windows.

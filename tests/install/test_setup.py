@@ -11,6 +11,7 @@ import venv
 import pytest
 from wheelhouse import Transcript, snapshot, torch_wheel, wheel
 
+from torchrig._diagnose.rules import diagnose
 from torchrig._facts import Facts
 from torchrig._install.creation import create_environment, existing_environment
 from torchrig._install.environment import former_place
@@ -21,7 +22,10 @@ from torchrig._install.sources import Sources
 from torchrig._install.targets import FromPlan
 from torchrig._install.transaction import Transaction
 from torchrig._interpreter import OUR_OWN, Interpreter
+from torchrig._plan.conflicts import make_plan
 from torchrig._plan.constraints import parse_constraints
+from torchrig._plan.steps import plan_commands
+from torchrig._probe.python import inspect_python
 from torchrig.errors import InputError, TorchrigError
 
 pytestmark = pytest.mark.slow
@@ -354,6 +358,18 @@ def test_doctor_puts_no_torch_into_the_private_environment_of_a_tool(rig, monkey
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     with pytest.raises(TorchrigError, match="private"):
         fix_packages(Interpreter(rig.python, OUR_OWN), Facts, "run", Sources(offline=True), Transcript(), dry_run=True)
+
+
+@pytest.mark.parametrize(("chosen_by", "is_private"), [(OUR_OWN, True), ("--python", False)])
+def test_no_advice_puts_a_torch_into_the_private_environment_of_a_tool(rig, chosen_by, is_private):
+    rig.holding()
+    (rig.folder / "uv-receipt.toml").touch()
+    python, packages, modules = inspect_python(Interpreter(rig.python, chosen_by))
+    facts = Facts(os="linux", python=python, packages=packages, modules=modules, gpus=[], unused_venv_name=".venv")
+    (missing,) = (found for found in diagnose(facts) if found.id == "torch-missing")
+    for commands in (missing.fix.commands, plan_commands(facts, make_plan(facts, parse_constraints(None, None, ())))):
+        assert commands
+        assert any(command[:3] == [str(rig.python), "-m", "pip"] for command in commands) != is_private
 
 
 def test_setup_runs_without_the_command_line_and_asks_once_for_a_new_environment(rig, monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._compat.tables import major_minor
 from .._facts import Facts, Python
 from .._files import read_text
-from .._interpreter import OUR_OWN, SCRIPTS, Interpreter
+from .._interpreter import SCRIPTS, Interpreter
 from .._packages.conda import conda_records
 from .._packages.requirements import Markers, markers_of
 from .._probe.python import inspect_python
@@ -101,8 +101,7 @@ def check_changeable(environment: Environment) -> None:
 
 def check_not_private(environment: Environment, facts: Facts) -> None:
     """Raise if no environment was named, and this is the one that pipx or uv made for torchrig alone."""
-    is_a_tools = any((environment.prefix / name).exists() for name in ("pipx_metadata.json", "uv-receipt.toml"))
-    if facts.torch is None and environment.interpreter.chosen_by == OUR_OWN and is_a_tools:
+    if facts.torch is None and environment.python.is_private:
         raise TorchrigError(
             "no environment is active, and your programs would not see a torch in torchrig's private one; "
             "name yours with --python, or make one with `torchrig setup .venv`"

@@ -104,7 +104,7 @@ def _examine(folder: Path, options: SetupOptions, screen: Screen) -> Place:
         if interpreter.executable.is_relative_to(folder):  # That is the one which does not work.
             interpreter = find_interpreter(sys.executable)
         facts = gather_facts(interpreter, quick=True)
-        base = replace(facts.python, externally_managed=False, has_pip=True)
+        base = replace(facts.python, externally_managed=False, is_private=False, has_pip=True)
         return Place(folder, None, replace(facts, python=base, torch=None, packages={}, modules={}, libraries=None))
     if options.python is not None:
         named = inspect_python(find_interpreter(options.python))[0]

@@ -23,7 +23,8 @@ _FOR_PIP = ("pypi", "pytorch", "url")
 def plan_commands(facts: Facts, plan: Plan) -> list[Command]:
     """Write the plan for pip. It goes into a new environment where the system or conda owns what it would replace."""
     create = []
-    if facts.python.externally_managed or conda_packages_in_the_way(facts, plan):
+    is_private = facts.python.is_private and facts.torch is None  # No program of the user's would see a torch there.
+    if facts.python.externally_managed or is_private or conda_packages_in_the_way(facts, plan):
         command, facts = in_new_environment(facts)
         create = [command]
     builds = [build_command(facts, pick) for pick in plan.to_build]

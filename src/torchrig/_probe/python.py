@@ -16,7 +16,7 @@ from .._compat.releases import parse_build_tag
 from .._compat.ties import TAGGED, TIED
 from .._facts import Import, Package, Python
 from .._files import read_text
-from .._interpreter import SCRIPTS, Interpreter, find_interpreter
+from .._interpreter import OUR_OWN, SCRIPTS, Interpreter, find_interpreter
 from .._packages.conda import conda_records, is_condas, lost_records
 from .._packages.metadata import read_metadata
 from .._packages.requirements import Markers, markers_of, specifiers
@@ -44,6 +44,7 @@ MODULES += [module.partition(".")[0] for module in ADD_ONS.values()]
 
 _SCRIPTS = SCRIPTS / "probe"
 _INSPECT_TIMEOUT_S = 60
+_TOOL_MARKS = ("pipx_metadata.json", "uv-receipt.toml")
 
 
 def inspect_python(interpreter: Interpreter) -> tuple[Python, dict[str, Package], dict[str, str]]:
@@ -53,7 +54,11 @@ def inspect_python(interpreter: Interpreter) -> tuple[Python, dict[str, Package]
     if answer is None:
         said = "".join(f": {line}" for line in outcome.output.splitlines()[-1:] if outcome.code is not None)
         raise InputError(f"{interpreter.executable} is not a working Python 3.8 or later: it {outcome.ending}{said}")
-    python = Python(executable=str(interpreter.executable), chosen_by=interpreter.chosen_by, **answer["python"])
+    found = answer["python"]
+    is_private = interpreter.chosen_by == OUR_OWN and any(Path(found["prefix"], name).exists() for name in _TOOL_MARKS)
+    python = Python(
+        executable=str(interpreter.executable), chosen_by=interpreter.chosen_by, is_private=is_private, **found
+    )
     markers, of_conda = markers_of(python), conda_records(Path(python.prefix or ""))
     packages = {name: _package(Path(at["metadata"]), markers, of_conda) for name, at in answer["packages"].items()}
     return python, {name: package for name, package in packages.items() if package is not None}, answer["modules"]

@@ -31,6 +31,9 @@ def torch_missing(facts: Facts) -> Iterator[Finding]:
     if facts.torch is not None or facts.modules is None:
         return
     fix = fitting_torch(facts, otherwise="Use another Python, or update the driver.")
+    if facts.python.is_private:
+        text = "No environment is active, so this is torchrig's private one. Name yours with --python, or make one."
+        fix = Fix(text, [["torchrig", "setup", facts.unused_venv_name or ".venv"]])
     if not facts.gpus and (facts.driver.hardware or facts.driver.state == "failed"):
         if other_machine(facts) is None:
             fix = Fix("Get the NVIDIA driver working first, then run doctor again: the right build depends on it.")

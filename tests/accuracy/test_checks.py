@@ -120,9 +120,13 @@ def test_bfloat16_is_rounding_also_once_a_running_mean_has_settled(tmp_path):
 @pytest.mark.exhaustive
 def test_ranks_are_compared_each_with_its_own(tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
-    with baseline_of(tmp_path, "convnet.py", "compiled", "ranks", launcher=launcher, steps=3) as baseline:
+    words = "compiled", "ranks", "evaluates"
+    with baseline_of(tmp_path, "convnet.py", *words, launcher=launcher, steps=3) as baseline:
         check = baseline.check(backend="aot_eager")
+        of_one_rank = next(call for call in check.calls if call.name == "softmax")
+        cut_short = baseline.check(backend="eager", until=of_one_rank)
     assert check.agrees, check.reason
+    assert cut_short.agrees, cut_short.reason
     assert [call.rank for call in check.calls if call.kind == "backward"] == [0, 1] * 3
 
 

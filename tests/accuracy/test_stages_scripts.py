@@ -160,6 +160,17 @@ def test_faults_are_found_in_another_torch(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_fault_on_one_of_two_ranks_is_found_and_cured(cli, tmp_path):
+    program = WRONG.parent / "accuracy" / "ranks_fault.py"
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    found = cli("accuracy", "--json", "--", *launcher, program, cwd=tmp_path).json
+    assert (found["verdict"], found["stage"]) == ("wrong", "codegen")
+    assert found["cure"] == ["generate no code for aten.cos"]
+    assert program.read_text().splitlines()[found["line"] - 1].endswith("The fault is here.")
+
+
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_an_output_that_a_cuda_graph_overwrites_is_found_and_cured(tmp_path):
     check_benchmark("cuda_graphs_kept_output.py", tmp_path)

@@ -115,10 +115,12 @@ class Baseline:
         return run_program(self.command, self.interpreter, request, timeout_s or self.options.timeout_s, output)
 
     def _key_of(self, wanted: ComparedCall) -> str | None:
-        for (process, key), call in self._eager.calls.items():
-            if call.index == wanted.index and self._eager.processes[process].rank == wanted.rank:
-                return key
-        return None
+        """None if not every rank makes that call there. One that stopped alone would fail the others."""
+        ranks = {name: process.rank for name, process in self._eager.processes.items()}
+        there = [(ranks[name], key) for (name, key), call in self._eager.calls.items() if call.index == wanted.index]
+        key = next((key for rank, key in there if rank == wanted.rank), None)
+        is_shared = all((rank, key) in there for rank in ranks.values() if rank is not None)
+        return key if is_shared else None
 
     def _explained(self, evidence: Evidence, timeout_s: float | None) -> tuple[Evidence, dict[CallId, ComparedCall]]:
         """Judge a run. The runs that show what rounding can do are made only once a call needs them."""

@@ -39,6 +39,8 @@ for _ in range(4):
             nn.utils.clip_grad_norm_(net.parameters(), 0.1)
         scaler.step(optimizer)
         scaler.update()
+        if "evaluates" in WORDS and torch.distributed.get_rank() == 0:
+            torch.compile(torch.softmax)(logits.detach(), 1)
         if "keeps" in WORDS:
             kept.append(logits.detach())
             print(float(kept[0].sum()))

@@ -5,7 +5,7 @@
     python benchmarks/accuracy_healthy.py tiny:float32 tiny:float32:planted
 
 The target needs torch, transformers, timm, peft and PyG. With --timed, each healthy program also runs on its own for
-the same steps: before the check with --jobs 1, and else beside it. Both sides start from empty caches. It prints a
+the same steps: after the check with --jobs 1, and else beside it. Both sides start from empty caches. It prints a
 Markdown table, and exits 1 if a target is missed.
 """
 
@@ -76,15 +76,13 @@ def row_of(case: str, interpreter: Interpreter, options: argparse.Namespace) -> 
     is_timed = options.timed and not is_planted
     with tempfile.TemporaryDirectory() as caches, ThreadPoolExecutor(1) as beside:
         alone = [*command_of(case, interpreter, Path(caches, "own")), "--steps", str(options.steps)]
-        timing = beside.submit(seconds_of, alone, options.timeout) if is_timed else None
-        if timing and options.jobs == 1:
-            timing.result()
+        timing = beside.submit(seconds_of, alone, options.timeout) if is_timed and options.jobs > 1 else None
         command = command_of(case, interpreter, Path(caches, "checked") if is_timed else None)
         check, seconds = checked(command, interpreter, Options(steps=options.steps, timeout_s=options.timeout), folder)
         own = ""
         is_met = check.agrees
-        if timing:
-            own_s = timing.result()
+        if is_timed:  # Run second, it finds the libraries in memory. That counts against the check.
+            own_s = timing.result() if timing else seconds_of(alone, options.timeout)
             own = f"{own_s:.0f} ({seconds / own_s:.2f}x)"
             is_met &= seconds <= MAX_SLOWDOWN * own_s
     if is_planted:  # Its layer, and no other.

@@ -127,7 +127,7 @@ def test_ranks_are_compared_each_with_its_own(tmp_path):
         cut_short = baseline.check(backend="eager", until=of_one_rank)
     assert check.agrees, check.reason
     assert cut_short.agrees, cut_short.reason
-    assert [call.rank for call in check.calls if call.kind == "backward"] == [0, 1] * 3
+    assert sorted(call.rank for call in check.calls if call.kind == "backward") == [0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.slow

@@ -64,7 +64,7 @@ def test_a_command_runs_with_them(gpu_shop):
 
 def test_nothing_is_printed_or_run_when_no_pair_fits(gpu_shop):
     gpu_shop.compiler("99.1.0")
-    (gpu_shop.home / "include/crt/host_config.h").write_text("#if __GNUC__ > 12\n#if (__clang_major__ >= 1)\n")
+    (gpu_shop.home / "include/crt/host_config.h").write_text("#if __GNUC__ > 12\n#if (__clang_major__ >= 2)\n")
     done = gpu_shop.run("env", "--", "python", "-c", "print(1)")
     assert (done.returncode, done.stdout, "Install g++-12" in done.stderr) == (1, "", True)
 

@@ -232,7 +232,7 @@ def test_the_report_says_when_the_machine_has_slowed_since_the_profile(optimize)
     timing = program.timing
     program.timing = lambda held: replace(own := timing(held), turns_us=tuple(3 * us for us in own.turns_us))
     (warning,) = optimize(program).warnings
-    assert "40.0 ms at first, and 120 ms in the trials" in warning
+    assert "from 40.0 to 120 ms in different runs" in warning
 
 
 def test_a_program_that_ends_before_the_start_up_is_repaid_is_left_alone(optimize):

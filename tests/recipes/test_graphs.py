@@ -1,6 +1,7 @@
 """Programs that would break under plain CUDA graphs give eager's results, and are still replayed."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -219,3 +220,39 @@ def test_both_passes_of_attention_are_recorded(graphed, backend):
         gradients = [torch.autograd.grad(attend(x), x)[0].tolist() for _ in range(5)]
     torch.testing.assert_close(gradients, gradients[:1] * 5, rtol=1e-2, atol=1e-2)
     assert graphed.recorded == 2
+
+
+@pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION"])
+def test_both_passes_of_attention_use_one_dropout_mask(graphed, backend):
+    if graphed.device == "cpu":
+        pytest.skip("only a GPU's kernels draw the mask again")
+    attend = torch.compile(lambda x, v: nn.functional.scaled_dot_product_attention(x, x, v, dropout_p=0.5).float())
+    x, v = torch.rand(2, 1, 2, 16, 16, device="cuda", dtype=torch.half)
+    with nn.attention.sdpa_kernel(getattr(nn.attention.SDPBackend, backend)):
+        for _ in range(5):
+            total = attend(x, v.requires_grad_()).sum()
+            (gradient,) = torch.autograd.grad(total, v)
+            assert (gradient.float() * v).sum().item() == pytest.approx(total.item(), rel=2e-3)  # It is linear in v.
+    assert graphed.recorded == 2
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_backward_pass_that_is_not_recorded_finds_a_seed_where_it_is_without_graphs(cpu_graphs, is_kept):
+    calls, seen, kept = itertools.count(), [], []
+
+    def forward(inputs):
+        return [inputs[0] * 2, torch.zeros((), device="cpu" if next(calls) else "meta")]
+
+    def backward(inputs):
+        seen.append(inputs[1].device.type)
+        return [inputs[0] + 1]
+
+    first = graphs.Replayer(forward, (), (), is_backward=False)
+    for _ in range(4):
+        saved = first([torch.ones(3)])
+        assert not kept or saved[1].is_cpu
+        kept += [saved[1]] * is_kept
+        graphs.Replayer(backward, (), (), is_backward=True)(saved)
+        saved.clear()
+    assert seen == ["meta"] * 4
+    assert [bool(variant.recording._copied_out) for variant in graphs._variants] == [is_kept]

@@ -36,6 +36,9 @@ class Objective(Protocol[State, Candidate]):
     def candidates(self, best: State) -> Sequence[Candidate]:
         """Return what could be tried next, the largest expected gain first."""
 
+    def needed_s(self, best: State, count: int) -> float:
+        """Estimate the least of the budget with which a round of that many candidates can end."""
+
     def measure(self, best: State, candidates: Sequence[Candidate]) -> Sequence[Improvement[State] | Rejected]:
         """Try each candidate against the best so far."""
 
@@ -68,7 +71,7 @@ def search(
     searched: Searched[State, Candidate] = Searched(start)
     try:
         while batch := _untried(objective, searched)[: objective.width]:
-            budget.check()
+            budget.check(objective.needed_s(searched.best, len(batch)))
             _round(objective, searched, batch, budget, say)
     except OutOfTime:
         pass

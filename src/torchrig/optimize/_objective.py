@@ -74,11 +74,12 @@ class StepTime:
         self.bundler.consider(candidates_for(self.traits))
         return self.bundler.bundles(best.changes, best.step_ms, has_spare_cores=self._has_spare_cores)
 
+    def needed_s(self, best: State, count: int) -> float:
+        known = best.timing or self.as_it_is
+        return self._reserved_s(best, count) + (known.warm_up_s / _LEAD_SHARE if known else 0)
+
     def measure(self, best: State, candidates: Sequence[Bundle]) -> list[Improvement[State] | Rejected]:
-        reserved_s = self._last_look_s(best) + self.race.timing_s(best.step_ms, 1 + len(candidates))
-        known = best.timing or self.as_it_is  # A round that cannot end would only use up the time.
-        self.budget.check(reserved_s + (known.warm_up_s / _LEAD_SHARE if known else 0))
-        usable_s = self.budget.left_s - reserved_s
+        usable_s = self.budget.left_s - self._reserved_s(best, len(candidates))
         is_checked = self._has_spare_cores and candidates[0].purpose != "share"
         if is_checked:
             self.gate.begin(self.file_of(candidates[0].changes))
@@ -131,6 +132,9 @@ class StepTime:
         if not changes:
             return Entrant(None, self.folder / "as-it-is.log")
         return Entrant(self.file_of(changes), self.file_of(changes).with_suffix(".log"))
+
+    def _reserved_s(self, best: State, count: int) -> float:
+        return self._last_look_s(best) + self.race.timing_s(best.step_ms, 1 + count)
 
     def _last_look_s(self, best: State) -> float:
         """Estimate what it takes to time the final recipe against the program as it is."""

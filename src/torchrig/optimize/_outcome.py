@@ -18,7 +18,7 @@ from ._result import KeptChange, Numerics, Offer, Optimization, Trial
 from ._start import Start
 
 _STARTUP_NOISE_S, _STARTUP_NOISE_SHARE = 0.5, 0.1
-_UNSTEADY_RATIO = 1.5
+_UNSTEADY_RATIO = 1.25
 _LEAST_EXACT_FIRST: tuple[Numerics, ...] = ("lossy", "rounding")
 
 
@@ -65,6 +65,7 @@ def optimization_of(
     untried = [bundle for bundle in searched.untried if bundle.purpose in ("gain", "offer")]
     is_open = any(bundle.purpose == "gain" for bundle in [*untried, *objective.undecided])
     peak_bytes = plain.record.peak_memory_bytes if plain else profile.peak_memory_bytes
+    warnings = [*profile.warnings, *objective.race.warnings, *_unsteadiness(objective, start, before_ms)]
     result = Optimization(
         verdict="unfinished" if is_open else "nothing-helps",
         before_ms=before_ms,
@@ -83,7 +84,7 @@ def optimization_of(
         untried=list(dict.fromkeys(str(change) for bundle in untried for change in bundle.focus)),
         interrupted=bool(searched.interrupted_code),
         exit_code=searched.interrupted_code,
-        warnings=list(dict.fromkeys([*profile.warnings, *objective.race.warnings, *_unsteadiness(start, before_ms)])),
+        warnings=list(dict.fromkeys(warnings)),
     )
     if finish is None or not finish.is_gain:
         return result
@@ -114,12 +115,14 @@ def optimization_of(
     )
 
 
-def _unsteadiness(start: Start, before_ms: float) -> Iterator[str]:
-    profiled_ms = start.profile.step_ms  # It leaves out the steps that compile.
-    if before_ms > _UNSTEADY_RATIO * profiled_ms and not start.traits.found_ms("recompile", "recompile-limit"):
+def _unsteadiness(objective: StepTime, start: Start, before_ms: float) -> Iterator[str]:
+    seen_ms = [before_ms, objective.as_it_is.ms if objective.as_it_is else before_ms]
+    if not start.traits.found_ms("recompile", "recompile-limit"):  # A profile leaves out the steps that compile.
+        seen_ms.append(start.profile.step_ms)
+    if max(seen_ms) > _UNSTEADY_RATIO * min(seen_ms):
         yield (
-            f"The program's own step took {ms(profiled_ms)} ms at first, and {ms(before_ms)} ms in the trials. "
-            "If other programs were using the machine, search again without them."
+            f"Without a recipe, a step took from {ms(min(seen_ms))} to {ms(max(seen_ms))} ms in different runs, so a "
+            "gain is rough. If other programs were using the machine, search again without them."
         )
 
 

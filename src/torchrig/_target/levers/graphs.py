@@ -69,6 +69,12 @@ def _memory_of(value: Any) -> int | None:
     return value.untyped_storage()._cdata if isinstance(value, torch.Tensor) else None
 
 
+def _on_usual_device(value: Any) -> Any:
+    is_number = isinstance(value, torch.Tensor) and not value.dim()
+    device = getattr(value.untyped_storage(), "usual_device", None) if is_number else None
+    return value.to(device) if device else value
+
+
 class _Recording:
     """One graph. Inputs that are not `in_place` are copied in, and the outputs that are `kept` are copied out."""
 
@@ -165,6 +171,9 @@ class Replayer:
         self._moving: set[int] = set()  # The inputs that came from another graph, but not every time.
         self._failures: dict[tuple[int, ...], int] = {}  # For each set of sizes that was ever recorded.
         self._tensors: list[int] | None = None
+        # Attention keeps its dropout's seed on the CPU, but on the GPU when it is recorded. A backward pass that is
+        # not recorded reads the seed as the CPU's memory, wherever it is.
+        self._usual_devices: dict[int, Any] = {}
 
     def _look_at(self, inputs: list[Any]) -> list[int]:
         tensors = [i for i, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
@@ -181,7 +190,12 @@ class Replayer:
         if (replays := getattr(_replays, "seen", None)) is not None:
             replays.append(recording if isinstance(recording, _Recording) else None)
         if isinstance(recording, _Recording):
-            return recording.replay(inputs)
+            outputs = recording.replay(inputs)
+            for index, device in self._usual_devices.items():
+                outputs[index].untyped_storage().usual_device = device
+            return outputs
+        if self._is_backward:
+            inputs[:] = map(_on_usual_device, inputs)
         return self._run(inputs) if recording is None else self._warm_up(recording, inputs)
 
     def _replay_for(self, inputs: list[Any]) -> _Recording | _Variant | None:
@@ -189,11 +203,18 @@ class Replayer:
         stream = self._device and graph_stream(self._device)
         if stream is None or (self._is_backward and not _variants):
             return None
-        in_place = self._static
+        in_place = {i: inputs[i].data_ptr() for i in self._static}
         if self._is_backward:
-            in_place = in_place + [i for i in self._tensors or () if inputs[i].data_ptr() in _graph_addresses]
-        sizes, addresses = tuple([inputs[i] for i in self._sizes]), tuple([inputs[i].data_ptr() for i in in_place])
-        key = sizes, tuple(in_place), addresses, stream, threading.get_ident(), torch.is_inference_mode_enabled()
+            in_place.update({i: at for i in self._tensors or () if (at := inputs[i].data_ptr()) in _graph_addresses})
+        sizes = tuple([inputs[i] for i in self._sizes])
+        key = (
+            sizes,
+            tuple(in_place),
+            tuple(in_place.values()),
+            stream,
+            threading.get_ident(),
+            torch.is_inference_mode_enabled(),
+        )
         if (variant := self._variants.get(key)) is None:
             if len(self._variants) >= _MAX_VARIANTS:
                 self._variants = {key: known for key, known in self._variants.items() if known.recording}
@@ -208,8 +229,7 @@ class Replayer:
             variant.recording = None
             if not self._is_backward:  # Backward passes were recorded for this one's addresses.
                 drop_recordings()
-        # Attention saves its seed on the CPU, unless its forward pass was recorded.
-        if any(inputs[i].device != self._device for i in self._tensors or ()):
+        if any(inputs[i].device != self._device for i in self._tensors or ()):  # As attention's seed may be.
             return None
         is_one_too_many = sizes not in self._failures and len(self._failures) >= _MAX_SHAPES
         if is_one_too_many or self._failures.setdefault(sizes, 0) > 1:
@@ -226,6 +246,7 @@ class Replayer:
         outputs = self._run(inputs)
         made = [(i, StorageWeakRef(x.untyped_storage())) for i, x in enumerate(outputs) if isinstance(x, torch.Tensor)]
         variant.last_outputs = [(index, memory) for index, memory in made if memory not in given]
+        self._usual_devices = {i: outputs[i].device for i, _ in made if outputs[i].device != self._device}
         return outputs
 
     def _record(self, variant: _Variant, sizes: Any, inputs: list[Any], in_place: set[int]) -> _Recording | None:

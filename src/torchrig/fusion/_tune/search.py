@@ -119,6 +119,9 @@ class _Tuner:
     def candidates(self, best: _State) -> list[Candidate]:
         return candidates_for(best.comparison, best.dump.index, searchable_kernels(best.dump), self.searched)
 
+    def needed_s(self, best: _State, count: int) -> float:
+        return 0.0  # Each of its runs asks the budget for itself.
+
     def measure(self, best: _State, candidates: Sequence[Candidate]) -> list[Improvement[_State] | Rejected]:
         (candidate,) = candidates
         self.tried[candidate] = candidate

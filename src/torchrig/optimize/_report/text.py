@@ -22,7 +22,7 @@ def summary(result: Optimization) -> list[str]:
     if failed := next((trial for trial in result.trials if trial.numerics in ("wrong", "unknown")), None):
         lines.append(f"Rejected: {failed.change}: {failed.reason.rstrip('.')}.")
         lines.append(f"`torchrig accuracy --recipe {failed.recipe} PROGRAM` says more.")
-    lines += map(_offer, result.offers)
+    lines += [_offer(offer, result) for offer in result.offers]
     if result.untried:
         why = "The search was interrupted" if result.interrupted else "The budget ran out"
         lines.append(f"{why}, with these left to try: {'; '.join(result.untried)}.")
@@ -48,9 +48,10 @@ def _verdict(result: Optimization) -> str:
     return f"{tried}, so nothing is changed. A step takes {before} ms."
 
 
-def _offer(offer: Offer) -> str:
+def _offer(offer: Offer, result: Optimization) -> str:
     cost = _errors(offer.error, offer.gradient_error) or "its error is unknown"
-    return f"With --allow {offer.allow}, a step would be {offer.speedup:.2f}x as fast again; {cost}."
+    again = " again" if result.changes else ""
+    return f"With --allow {offer.allow}, a step would be {offer.speedup:.2f}x as fast{again}; {cost}."
 
 
 def _errors(error: float | None, gradient_error: float | None) -> str:

@@ -23,6 +23,7 @@ NOT_RUN = {
     "torchrig setup ": "it downloads torch",
     "py -m torchrig setup ": "it downloads torch",
     "torchrig install ": "it downloads packages",
+    "torchrig build . ": "it needs a package in this folder, and the example with my_ops builds one",
     "torchrig build torch-scatter": "it downloads a source",
     "torchrig build git+": "it downloads a source",
     "git clone ": "it downloads PyTorch",

@@ -29,18 +29,18 @@ def print_next(purpose: str, *commands: Sequence[str]) -> None:
 
 def torchrig(name: str, *words: str, keep: Collection[str] = ("python",), program: Sequence[str] = ()) -> Command:
     """Return a command of torchrig's, with those of this run's options that `keep` names, and then a PROGRAM."""
-    from .._reports.sharing import nameless_path
-
     # The quick start's environment is not activated, and pip's folder of scripts may not be on PATH.
-    start = ["torchrig"] if shutil.which("torchrig") else [nameless_path(sys.executable), "-m", "torchrig"]
+    start = ["torchrig"] if shutil.which("torchrig") else [short_path(sys.executable), "-m", "torchrig"]
     is_script = not program or (program[0].endswith(".py") and not program[0].startswith("-"))
     return [*start, *name.split(), *_given_options(keep), *words, *([] if is_script else ["--"]), *program]
 
 
 def short_path(path: str | os.PathLike[str]) -> str:
     """Spell a path from the current folder if it lies there, and in a way that cannot be taken for an option."""
+    from .._reports.sharing import nameless_path
+
     whole, here = Path(os.path.abspath(path)), Path.cwd()
-    short = str(whole.relative_to(here)) if whole.is_relative_to(here) else os.fspath(path)
+    short = str(whole.relative_to(here)) if whole.is_relative_to(here) else nameless_path(os.fspath(path))
     return os.path.join(os.curdir, short) if short.startswith("-") else short
 
 

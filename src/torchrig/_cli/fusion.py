@@ -25,6 +25,7 @@ from .common import (
 
 if TYPE_CHECKING:
     from ..fusion._comparison import Comparison
+    from ..fusion._dump.format import AscendDump, Dump
 
 _FOLDER = click.Path(path_type=Path, readable=False)
 _TAKES_PROGRAM = {"allow_interspersed_args": False}  # Options after the program's name are the program's.
@@ -120,7 +121,7 @@ def compare(dump: Path, output: Path, python: str | None, run_edited: bool, time
     with screen.timing() as progress:
         comparison = _pipeline.compare(loaded, interpreter, output, progress, timeout, run_edited=run_edited)
     exit_code = screen.conclude(comparison)
-    _suggest(comparison, (), exit_code)
+    _suggest_for_dump(comparison, loaded, exit_code)
     sys.exit(exit_code)
 
 
@@ -162,7 +163,7 @@ def run(
             timeout_s=timeout,
         )
     exit_code = screen.conclude(finished.comparison)
-    _suggest(finished.comparison, program, exit_code)
+    _suggest_for_program(finished.comparison, program, exit_code)
     sys.exit(finished.program_exit_code or exit_code)
 
 
@@ -187,27 +188,30 @@ def repro(result: Path, kernel: str, output: Path | None, dump: Path | None, as_
     print_next("run it, with a Python that has torch", ["python", short_path(path)])
 
 
-def _suggest(comparison: Comparison, program: tuple[str, ...], exit_code: int) -> None:
-    """A dump names no program, so `compare` can lead only to its own rows."""
-    wrong = [row for row in comparison.kernels if row.is_wrong]
-    slower = [row for row in comparison.kernels if row.verdict == "slower"]
-    if exit_code and not wrong:  # Nothing could be measured, and the error says what to do.
-        return
-    if program and wrong:
-        print_next(
-            "find the stage at fault, and a cure",
-            torchrig("accuracy", keep=("python", "prelude", "output"), program=program),
-        )
-    elif program and slower:
+def _suggest_for_program(comparison: Comparison, program: tuple[str, ...], exit_code: int) -> None:
+    if any(row.is_wrong for row in comparison.kernels):
+        checking = torchrig("accuracy", keep=("python", "prelude", "output"), program=program)
+        print_next("find the stage at fault, and a cure", checking)
+    elif any(row.verdict == "slower" for row in comparison.kernels):
         tuning = torchrig("fusion tune", keep=("python", "steps", "output"), program=program)
         print_next("search for settings that mend the slower kernels", tuning)
-    elif program:
+    elif not exit_code:  # Otherwise nothing was measured, and the error says why.
         suggest_optimize(program)
-    elif worst := next((row for row in wrong + slower if row.code_file), None):
+
+
+def _suggest_for_dump(comparison: Comparison, dump: Dump | AscendDump, exit_code: int) -> None:
+    """A dump names no program, so it can lead only to its own rows."""
+    from ..fusion._dump.format import AscendDump
+
+    faulty = [row for row in comparison.kernels if row.code_file and (row.is_wrong or row.verdict == "slower")]
+    if (worst := max(faulty, key=lambda row: row.is_wrong, default=None)) is None:
+        if not exit_code:
+            suggest_profile()
+    elif isinstance(dump, AscendDump):
+        print_next(f"run {worst.name} by itself", ["python", short_path(dump.folder / (worst.code_file or ""))])
+    else:
         script = torchrig("fusion repro", short_path(comparison.files["json"]), worst.id, keep=())
         print_next(f"write a script that reproduces {worst.name}", script)
-    else:
-        suggest_profile()
 
 
 def _announced(interpreter: Interpreter) -> Interpreter:

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from torchrig._cli import demo
 from torchrig._facts import Facts, Torch
+from torchrig._target.observation import OWN_PROGRAM_VARIABLE
 from torchrig.errors import NothingMeasuredError, ProgramError
 from torchrig.fusion import _run as fusion
 from torchrig.fusion._comparison import Comparison
@@ -30,7 +31,7 @@ def stored(name, kind):
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     def searched(request, folder, recipe, say):
-        assert Path(request.program.command[1]).with_name("any_machine.py").is_file()
+        assert Path(request.program.command[1]).is_file()
         recipe.touch()
         return replace(stored("optimize", Optimization), apply=str(recipe))
 
@@ -42,6 +43,7 @@ def run(monkeypatch, tmp_path):
         return fusion.FinishedRun(result, 0)
 
     facts = Facts(os="linux", torch=Torch(version="2.13.0+cpu", backend="cpu"))
+    monkeypatch.setenv(OWN_PROGRAM_VARIABLE, "")  # So that it is put back.
     monkeypatch.setattr(demo, "_examine", lambda *_: facts)
     monkeypatch.setattr(demo, "_findings", lambda _: [])
     monkeypatch.setattr(profile, "profiled", lambda *_: contextlib.nullcontext((stored("profile", Profile), None)))

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from torchrig._target.observation import OWN_PROGRAM_VARIABLE
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs glibc's locales")
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
@@ -48,6 +50,15 @@ def test_the_demo_measures_every_row(cli, gbk, clone):
     assert all(row["fused_us"] for row in done.json["kernels"])
     assert len(list(clone.glob("*.xlsx"))) == 1
     assert "Every kernel" in (clone / Path(done.json["page"]).name).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_recipe_of_the_demo_can_import_inductor(cli, gbk, tmp_path):
+    """That for CUDA graphs does, before the program's first line."""
+    (tmp_path / "program.py").write_text("import torch")
+    (tmp_path / "recipe.py").write_text("import torch._inductor.compile_fx\nprint('imported')")
+    done = cli("apply", "recipe.py", "program.py", env=gbk | {OWN_PROGRAM_VARIABLE: 1}, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "imported\n"), done.stderr
 
 
 @pytest.mark.slow

@@ -19,14 +19,13 @@ from .._reports.pages import Bar
 from ..errors import NothingMeasuredError, ProgramError
 from .common import console, status
 
-_TARGET = Path(__file__).parent.parent / "_target"
+_PROGRAM = Path(__file__).parent.parent / "_target" / "demo_program.py"
 _CAPTURED_STEPS = 3
 
 
 def copy_program(folder: Path) -> Path:
     """Put the program among the results. Inside torchrig's own folder, its lines would not count as the user's."""
-    shutil.copyfile(_TARGET / "common" / "any_machine.py", folder / "any_machine.py")
-    return shutil.copyfile(_TARGET / "demo_program.py", folder / "tiny_bert.py")
+    return shutil.copyfile(_PROGRAM, folder / "tiny_bert.py")
 
 
 @dataclass

@@ -20,7 +20,7 @@ from ._next import suggest_profile
 from .common import json_on_refusal, json_option, output_option, print_json, python_option, status
 
 _SUBJECT = "The program trains a text classifier of BERT-Tiny's size on the {}, with default torch.compile and AdamW."
-_CURED = ("locale-not-utf8", "space-in-torch-path")  # The program and its replay work around these.
+_CURED = ("locale-not-utf8", "space-in-torch-path")  # The demo's runs work around these.
 
 
 @click.command()
@@ -80,8 +80,10 @@ def _take_tour(interpreter: Interpreter, facts: Facts, output: Path, budget_s: i
     """Return the exit code. Without a budget, only the kernels are compared."""
     from .._reports.overview import reserve_page, write_page
     from .._reports.sharing import nameless_path
+    from .._target.observation import OWN_PROGRAM_VARIABLE
     from ._tour import Tour, copy_program
 
+    os.environ[OWN_PROGRAM_VARIABLE] = "1"
     has_gpu = facts.gpus and facts.torch and facts.torch.cuda_available
     subject = _SUBJECT.format("GPU" if has_gpu else "CPU")
     status(f"\n{subject}")

@@ -8,7 +8,8 @@ import os
 import sys
 
 from .accuracy.record import AccuracyRequest
-from .observation import Observation
+from .common.any_machine import allow_any_locale_and_folder
+from .observation import OWN_PROGRAM_VARIABLE, Observation
 from .observe.deadline import note_line_at
 from .observe.imports import after_import
 from .observe.recipe import run_recipe
@@ -29,6 +30,8 @@ def arm(text: str) -> None:
             os._exit(1)
     if observation.deadline is not None:
         note_line_at(observation.deadline)
+    if os.environ.get(OWN_PROGRAM_VARIABLE):  # Before a recipe, which may import Inductor's templates.
+        after_import("torch", allow_any_locale_and_folder)
     if (prelude := observation.prelude) is not None:
         after_import("torch", lambda: run_recipe(prelude))
     if (steps := observation.steps) is not None:

@@ -1,15 +1,12 @@
 """The program that `torchrig demo` examines: a text classifier of BERT-Tiny's size, trained with default settings.
 
 Its argument is the device, cpu or cuda. Nothing in it is made slow on purpose, but in so small a model the optimizer
-and each launch weigh more than in a large one. `demo` runs a copy of it. any_machine.py, which is copied too, lets
-torch compile in any locale and folder.
+and each launch weigh more than in a large one.
 """
 
 from __future__ import annotations
 
-import runpy
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -66,5 +63,4 @@ def train(device: str) -> None:
 
 
 if __name__ == "__main__":
-    runpy.run_path(str(Path(__file__).with_name("any_machine.py")))["allow_any_locale_and_folder"]()
     train(sys.argv[1])

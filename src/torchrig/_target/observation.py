@@ -11,6 +11,8 @@ from .observe.deadline import Deadline
 from .portable_paths import native_path, portable_path
 from .steps.record import Schedule, StepRequest
 
+# Set for a program of torchrig's own, which must compile in any locale and folder. A user's is left as it is.
+OWN_PROGRAM_VARIABLE = "TORCHRIG_OWN_PROGRAM"
 _PATHS = ("folder", "prelude", "held_writes", "turnstile")
 
 

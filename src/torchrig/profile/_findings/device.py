@@ -101,7 +101,7 @@ def slow_optimizer_on_cpu(evidence: Evidence) -> Iterator[StepFinding]:
     part_ms = evidence.part_ms("optimizer")
     ms = part_ms * _SAVED_BY_FUSING.get(optimizer.name, 0.0)
     if host.adam_updates and _is_worth(evidence, ms):
-        seen = f"{optimizer.name} is not fused: it takes {part_ms:,.1f} ms a step, in several passes over each parameter"
+        seen = f"{optimizer.name} is not fused: it takes {part_ms:,.1f} ms a step, in several passes over each tensor"
         yield _at("slow-optimizer", ms, optimizer.site, seen)
 
 

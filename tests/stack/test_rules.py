@@ -52,6 +52,7 @@ BROKEN = [
     ("gpu-arch-unsupported", "run", machine("2.11.0+cu128", ["RTX 4090", "V100"])),
     ("gpu-arch-unsupported", "run", built_for(machine(gpus=["RTX 5090"], driver="572.83"), "sm_90", "compute_90")),
     ("gpu-feature-unsupported", "compile", machine(gpus=["GTX 1080"])),
+    ("library-needs-newer-torch", "compile", machine("1.13.1+cu117", python="3.10.0", modules={"torch": "t"})),
     ("triton-missing", "compile", machine(modules={"torch": "t"})),
     ("c-compiler-missing", "compile", machine(tools={"c": Tool(state="absent", command="gcc"), "c++": GCC})),
     ("c-compiler-missing", "compile", machine("2.6.0+cpu", (), tools={"c++": Tool(state="absent", command="g++")})),

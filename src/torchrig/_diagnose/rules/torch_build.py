@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from ..._causes.findings import finding
 from ..._compat import cuda
+from ..._compat.limits import LIMITS
 from ..._compat.names import X86_64
 from ..._compat.other_machines import other_machine
-from ..._compat.tables import major_minor
+from ..._compat.tables import dotted, major_minor
 from ..._compat.visibility import visible_gpus
 from ..._facts import Facts, Gpu, Torch
 from ..._findings import GOALS, Finding, Fix, Severity
@@ -171,6 +172,13 @@ def _is_utf8_on_disk(path: str, encoding: str) -> bool:
     return True
 
 
+def torch_without_compile(facts: Facts) -> Iterator[Finding]:
+    if facts.torch and () < major_minor(facts.torch.version) < LIMITS.torch_compile:
+        seen = f"torch {facts.torch.version} has no torch.compile, which came with {dotted(LIMITS.torch_compile)}"
+        fix = Fix("To compile, set up a newer torch in another environment. `torchrig plan` shows which one fits.")
+        yield finding("info", "library-needs-newer-torch", ["compile"], seen, fix)
+
+
 RULES = (
     setup_interrupted,
     torch_missing,
@@ -181,4 +189,5 @@ RULES = (
     torch_cpu_build,
     gpu_arch_unsupported,
     templates_undecodable,
+    torch_without_compile,
 )

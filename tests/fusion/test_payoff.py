@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from torchrig._measure import steps
+from torchrig._measure import cores
 from torchrig._measure.samples import Measured
 from torchrig._measure.steps import ProcessSteps, TimedProgram
 from torchrig._target.protocol import CheckResult
@@ -132,11 +132,11 @@ def test_a_busy_machine_gives_no_verdict(while_timing, while_replaying):
     assert "other programs" in payoff.summary[0]
 
 
-@pytest.mark.parametrize(("loads", "is_busy"), [([100, 90, 0], True), ([100, 5, 100], False)])
-def test_only_the_cores_that_may_be_used_count_as_busy(monkeypatch, loads, is_busy):
-    monkeypatch.setattr(steps.psutil, "cpu_percent", lambda *_, **__: loads)
-    monkeypatch.setattr(steps.os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
-    assert steps._has_no_idle_core() == is_busy
+@pytest.mark.parametrize(("loads", "idle"), [([100, 90, 0], 0.1), ([100, 5, 100], 0.95)])
+def test_only_the_cores_that_may_be_used_count_as_idle(monkeypatch, loads, idle):
+    monkeypatch.setattr(cores.psutil, "cpu_percent", lambda *_, **__: loads)
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
+    assert cores.idle_cores() == pytest.approx(idle)
 
 
 @pytest.mark.parametrize(

@@ -98,9 +98,9 @@ def optimize(monkeypatch, tmp_path):
     monkeypatch.setattr(_objective, "recipe_text", lambda held, made_for, notes: "\n".join(map(str, held)))
     monkeypatch.chdir(tmp_path)
 
-    def run(program, allowed=(), budget=None, total_steps=None):
+    def run(program, allowed=(), budget=None, total_steps=None, traits=TRAITS):
         objective = _objective.StepTime(
-            traits=TRAITS,
+            traits=traits,
             bundler=Bundler(TRAITS.compiles, allowed),
             race=program,
             gate=program,
@@ -233,6 +233,13 @@ def test_the_report_says_when_the_machine_has_slowed_since_the_profile(optimize)
     program.timing = lambda held: replace(own := timing(held), turns_us=tuple(3 * us for us in own.turns_us))
     (warning,) = optimize(program).warnings
     assert "from 40.0 to 120 ms in different runs" in warning
+
+
+@pytest.mark.parametrize(("idle", "rest"), [(1.9, [FUSED, changes.Threads(1)]), (1.0, [FUSED])])
+def test_fewer_threads_are_not_kept_for_what_they_gain_beside_other_programs(optimize, monkeypatch, idle, rest):
+    monkeypatch.setattr(_objective, "idle_cores", lambda: idle)
+    on_cpu = replace(TRAITS, on_gpu=False, cores=2, threads=2)
+    assert kept(optimize(MadeUp({FUSED: 5, changes.Threads(1): 20}), traits=on_cpu)) == names(*rest)
 
 
 def test_a_program_that_ends_before_the_start_up_is_repaid_is_left_alone(optimize):

@@ -20,10 +20,12 @@ import psutil
 
 from .. import _process
 from .._interpreter import Interpreter
+from .._target.hold.layout import STOPPED
 from .._target.observation import Observation
 from .._target.observe.deadline import Deadline
 from ..errors import InputError
 from .held_writes import TRACKERS_OFF, FolderWatch, HeldWrites
+from .hung_exits import ending_hung_exits
 from .replayed_input import replayed_input
 from .supervision import SUPERVISION
 
@@ -91,6 +93,7 @@ def launch(
             observation = replace(observation, held_writes=str(held.folder))
             environment = {**environment, **TRACKERS_OFF}
             watch = FolderWatch(Path.cwd(), ignored=[*observation.folders, *([log] if log else [])])
+            has_hung = stack.enter_context(ending_hung_exits(held.folder / STOPPED))
         stream = stack.enter_context(log.open("wb")) if log else None
         code = _run(
             command,
@@ -101,6 +104,9 @@ def launch(
             stdout=stream or (2 if output_to_stderr else None),
             stderr=stream,
         )
+        if code and code not in INTERRUPTED_CODES and hold_writes and has_hung.is_set():
+            warn("the program hung as it exited, after it had been measured, and was ended")
+            code = 0
         if code is None:
             note = min(Path(notes).iterdir(), default=None)
             where = f", at {note.read_text(encoding='utf-8')}" if note else ""

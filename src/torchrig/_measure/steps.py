@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from .._interpreter import Interpreter
 from .._target.observation import Observation
 from .._target.steps.pacing import steady_steps
 from .._target.steps.record import RECORD_PATTERN, Mode, Part, Schedule, Step, StepRecord, StepRequest
+from .cores import idle_cores
 from .launcher import INTERRUPTED_CODES, launch
 from .samples import Measured
 
@@ -25,7 +24,6 @@ _MAX_COMPARED = 60
 _COMPARED_MODES: tuple[Mode, ...] = ("eager", "compiled")
 _VARYING_SHARE, _MIN_CORRELATION = 0.1, 0.7
 _MIN_STEADY = 5
-_LOAD_WATCH_S = 0.2
 _MIN_IDLE_CORES = 0.5
 _log = logging.getLogger(__name__)
 
@@ -128,9 +126,9 @@ def time_steps(
     announce: Callable[[str], None] = lambda text: None,
 ) -> TimedProgram:
     """Run a program until its steps are timed. `folder` is an empty one, which takes the records and the traces."""
-    was_busy = _has_no_idle_core()
+    was_busy = idle_cores() < _MIN_IDLE_CORES
     timed = _time_steps(command, interpreter, folder, options, announce)
-    return replace(timed, is_busy=was_busy and _has_no_idle_core())
+    return replace(timed, is_busy=was_busy and idle_cores() < _MIN_IDLE_CORES)
 
 
 def _time_steps(
@@ -221,11 +219,3 @@ def _rest_of(record: StepRecord, observe: bool) -> Schedule | None:
 
 def _measured(times: list[float]) -> Measured | None:
     return Measured(tuple(times * 2 if len(times) == 1 else times)) if times else None  # A spread needs two.
-
-
-def _has_no_idle_core() -> bool:
-    """Whether other programs fill the cores that this process may use. Ask while the user's program is not running."""
-    loads = psutil.cpu_percent(_LOAD_WATCH_S, percpu=True)
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(loads))
-    idle = [1 - load / 100 for core, load in enumerate(loads) if core in usable]
-    return bool(idle) and sum(idle) < _MIN_IDLE_CORES

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 import psutil
 
+from .._measure.cores import usable_cores
 from .._target.steps.record import StepRecord
 
 _MIN_RUNS, _MAX_RUNS = 3, 8
@@ -13,10 +12,6 @@ _CORES_EACH = 2
 _COMPILER_BYTES = 2**30  # Of the host's memory, beside the program's own.
 _CONTEXT_BYTES = 2**30  # Of the GPU's, for CUDA's context and libraries.
 _GPU_HEADROOM = 2  # CUDA graphs and the allocator's cache hold more than the peak of what is in use.
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def room_for(record: StepRecord, host_bytes: int, runs: int | None = None) -> int:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from .._files import write_atomically
 from .._format import ms
+from .._measure.cores import idle_cores
 from .._measure.noise import STEP_TIE
-from .._recipes.changes import Change, Compile, CompileBlocks
+from .._recipes.changes import Change, Compile, CompileBlocks, Threads
 from .._recipes.writer import MadeFor, recipe_text
 from .._search.budget import Budget, OutOfTime
 from .._search.engine import Improvement, Rejected
@@ -28,6 +29,7 @@ _LEAD_SHARE, _CHECKED_LEAD_SHARE, _OTHERS_SHARE = 0.7, 0.9, 0.55
 _WARM_SHARE = 0.6  # Of a first start, that a start with warm caches is expected to take.
 _MARGIN_S = 5  # For taking the turn, and for ending the runs.
 _MIN_ROOM_TO_SPARE, _MIN_CORES_TO_SPARE = 3, 4
+_MIN_IDLE_SHARE = 0.75  # Of the cores that the program uses.
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ class StepTime:
         except Rejected as rejection:
             self.bundler.note_wrong(candidate, best.changes)
             raise Rejected(f"{found.reason}, but {rejection}") from None
+        if self._only_makes_room(candidate.changes - best.changes):
+            self.bundler.note_wrong(candidate, best.changes)
+            raise Rejected(f"{found.reason}, but other programs are using the cores, which alone could explain that")
         self.bundler.note_kept(candidate)
         return replace(found, state=replace(found.state, check=check))
 
@@ -132,6 +137,12 @@ class StepTime:
         if not changes:
             return Entrant(None, self.folder / "as-it-is.log")
         return Entrant(self.file_of(changes), self.file_of(changes).with_suffix(".log"))
+
+    def _only_makes_room(self, added: Changes) -> bool:
+        """Fewer threads win by far on a busy machine, and would then slow the program on an idle one."""
+        used = min(self.traits.threads, self.traits.cores)
+        has_fewer = any(isinstance(change, Threads) and change.count < used for change in added)
+        return has_fewer and idle_cores() < _MIN_IDLE_SHARE * used
 
     def _reserved_s(self, best: State, count: int) -> float:
         return self._last_look_s(best) + self.race.timing_s(best.step_ms, 1 + count)

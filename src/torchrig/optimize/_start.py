@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 
 from .._format import first_and_more, plural
+from .._measure.cores import usable_cores
 from .._measure.launcher import TIMED_OUT_CODE
 from .._measure.steps import StepOptions, time_steps
 from .._search.race import MIN_STEPS
-from .._search.room import usable_cores
 from .._search.runner import FIRST_STEPS, Program
 from .._search.turns import Turns, wait_until
 from .._target.steps.record import StepRecord

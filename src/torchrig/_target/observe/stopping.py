@@ -23,7 +23,8 @@ def note_stop_in(held_writes: str) -> None:
 def stop_program() -> NoReturn:
     """Ask the program to exit with 0, so that it can clean up. If it does not, end its process."""
     for note in _notes:
-        open(note, "wb").close()
+        with open(note, "ab") as stopped:
+            stopped.write(b"%d\n" % os.getpid())
     if _asked.is_set() or threading.current_thread() is not threading.main_thread():
         _exit_now()  # The program caught the first request, or would not hear this one.
     _asked.set()

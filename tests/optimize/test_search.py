@@ -213,7 +213,9 @@ def test_a_gain_that_a_new_process_does_not_show_is_dropped(optimize):
     assert any("but in a new process the step went from 40.0 to 40.0" in trial.reason for trial in result.trials)
 
 
-@pytest.mark.parametrize(("own", "recipes", "times"), [(1.4, 1, (40, 35)), (1.4, 1.4, (56, 49)), (0.95, 1, (38, 35))])
+@pytest.mark.parametrize(
+    ("own", "recipes", "times"), [(1.4, 1, (40, 35)), (1.4, 1.4, (56, 49)), (1.6, 1.4, (56, 49)), (0.95, 1, (38, 35))]
+)
 def test_one_slow_run_of_the_program_as_it_is_does_not_swell_the_gain(optimize, own, recipes, times):
     program = MadeUp({FUSED: 5})
     timing = program.timing

@@ -144,10 +144,10 @@ def _finish(objective: StepTime, searched: Searched[State, Bundle]) -> Finish | 
 
 
 def _unflattering(before: Timing, after: Timing, earlier: Finish) -> Timing:
-    """Take the program's earlier time if only its own run has slowed, as by an unlucky heap, and not the recipe's."""
+    """Let the program's own run be no more slowed since the search than the recipe's. The rest is its bad luck."""
     machine_slowdown = max(1.0, after.ms / earlier.after.ms)
     if before.ms > _MAX_EXTRA_GAIN * machine_slowdown * earlier.before.ms:
-        return replace(before, turns_us=earlier.before.turns_us)
+        return replace(before, turns_us=tuple(machine_slowdown * us for us in earlier.before.turns_us))
     return before
 
 

@@ -43,7 +43,8 @@ def _without_steps(timed: TimedProgram, options: StepOptions) -> ProgramError | 
         return ProgramError(f"the program was interrupted before it had a steady step. {learned}", timed.exit_code)
     if timed.exit_code:
         reason = f"the program exited with code {timed.exit_code} before it had a steady step. {learned}"
-        return ProgramError(reason, timed.exit_code)
+        hint = "If a broken stack is to blame, `torchrig explain -- COMMAND` names the cause."
+        return ProgramError(f"{reason} {hint}", timed.exit_code)
     return NothingMeasuredError(f"the program had no steady step. {learned}")
 
 

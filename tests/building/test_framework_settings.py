@@ -76,10 +76,10 @@ def test_the_systems_missing_libraries_are_listed_at_once(archive, stand_in, tmp
         tmp_path / "prefix", {"lib/x86_64-linux-gnu/libcpuinfo.so": "", "include/pybind11/pybind11.h": ""}
     )
     variables = SYSTEM | {"USE_XNNPACK": "0", "USE_DISTRIBUTED": "0", "CMAKE_PREFIX_PATH": str(prefix)}
-    commands = found(recipe_of(folder, variables), "system-library-missing").fix.commands
+    commands = found(recipe_of(folder, variables), "pytorch-library-missing").fix.commands
     assert commands == [["sudo", "apt-get", "install", "libprotobuf-dev", "protobuf-compiler", "libxnnpack-dev"]]
     stand_in.write(prefix, {"lib/libXNNPACK.a": "", "include/google/protobuf/message.h": ""})
-    assert found(recipe_of(folder, variables), "system-library-missing") is None
+    assert found(recipe_of(folder, variables), "pytorch-library-missing") is None
 
 
 def test_the_systems_protobuf_is_not_patched(archive):

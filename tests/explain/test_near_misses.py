@@ -60,7 +60,7 @@ PAIRS = [
         "ImportError: cannot import name 'a' from 'tritonclient.http' (/e/a.py)",
     ),
     ("git-submodules-missing", "fatal error: cute/tensor.hpp: No such file", "fatal error: cutelog.h: No such file"),
-    ("system-library-missing", "CMake Error at a:1 (message):\n  Cannot find onnx", "Error: Cannot find onnx model"),
+    ("pytorch-library-missing", "CMake Error at a:1 (message):\n  Cannot find onnx", "Error: Cannot find onnx model"),
     (
         "system-protobuf-patched",
         "caffe2/proto/torch.pb.cc:24:31: error: constexpr declaration of 'RecordRef' follows non-constexpr",

@@ -112,7 +112,7 @@ WORDINGS = {
         "CMake Error at cmake/Dependencies.cmake:305 (message):\n  pocketfft headers not found in /p/third_party/",
         "/p/torch/csrc/profiler/kineto_shim.h:14:10: fatal error: 'ActivityType.h' file not found",
     ],
-    "system-library-missing": [
+    "pytorch-library-missing": [
         "CMake Error at a.cmake:991 (add_library):\n  Cannot find source file:\n\n    /usr/include/fp16.h"
     ],
     "system-protobuf-patched": [

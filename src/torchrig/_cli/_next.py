@@ -15,16 +15,16 @@ from click.core import ParameterSource
 from .._shell import Command, command_line, likely_shell
 
 
-def print_next(purpose: str, *commands: Sequence[str]) -> None:
+def print_next(purpose: str, *commands: Sequence[str], err: bool = False) -> None:
     """Print what to do next and the commands that do it, except under --json."""
     from .._terminal import strip_controls
 
     if click.get_current_context().params.get("as_json"):
         return
     shell = likely_shell(platform.system().lower())
-    click.echo(f"\nNext, {strip_controls(purpose)}:")
+    click.echo(f"\nNext, {strip_controls(purpose)}:", err=err)
     for command in commands:
-        click.secho(f"  {strip_controls(command_line(command, shell))}", bold=True)
+        click.secho(f"  {strip_controls(command_line(command, shell))}", bold=True, err=err)
 
 
 def torchrig(name: str, *words: str, keep: Collection[str] = ("python",), program: Sequence[str] = ()) -> Command:

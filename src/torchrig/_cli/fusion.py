@@ -94,7 +94,8 @@ def capture(dump: Path, python: str | None, as_json: bool, program: tuple[str, .
         folder = nameless_path(str(captured.dump.folder))
         print_json({"dump": folder, **counts, "exit_code": captured.exit_code, "warnings": warnings})
     captured.raise_if_failed()
-    print_next("time the kernels against eager", torchrig("fusion compare", "-d", short_path(dump), keep=()))
+    comparing = torchrig("fusion compare", "-d", short_path(dump), keep=())
+    print_next("time the kernels against eager", comparing, err=True)  # Standard output is the program's alone.
 
 
 @fusion.command()

@@ -66,7 +66,7 @@ def check_libraries(recipe: Recipe, machine: Machine, needed: list[Submodule]) -
         commands = system_install(machine.facts, apt=" ".join(package for each in lacking for package in each.apt))
         fix = Fix("Install their development packages, or add their prefix to CMAKE_PREFIX_PATH.", commands)
         seen = f"USE_SYSTEM_LIBS takes these from the system, where they were not found: {_names(lacking)}"
-        recipe.findings.append(finding("warning", "system-library-missing", ["build"], seen, fix))
+        recipe.findings.append(finding("warning", "pytorch-library-missing", ["build"], seen, fix))
 
 
 def _names(submodules: list[Submodule]) -> str:

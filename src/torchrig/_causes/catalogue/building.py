@@ -136,7 +136,7 @@ CAUSES = (
         commands=(("git", "submodule", "update", "--init", "--recursive"),),
     ),
     Cause(
-        id="system-library-missing",
+        id="pytorch-library-missing",
         title="PyTorch's build cannot find a library of the system's",
         explanation="With USE_SYSTEM_LIBS, PyTorch takes cpuinfo, SLEEF, ONNX, XNNPACK and others from the system. It "
         "asks for XNNPACK even with USE_XNNPACK=0.",

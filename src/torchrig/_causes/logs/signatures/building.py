@@ -175,7 +175,7 @@ SIGNATURES = (
         r"pocketfft (?:headers|directory) not found",
     ),
     error(
-        "system-library-missing",
+        "pytorch-library-missing",
         r"\(message\): Cannot find (?:XNNPACK|cpuinfo|sleef|onnx|gloo|pthreadpool|google benchmark library)",
         r"Cannot find source file: /usr/include/fp16\.h",
     ),

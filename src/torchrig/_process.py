@@ -186,3 +186,7 @@ def _output_within(process: subprocess.Popen[bytes], timeout_s: float) -> tuple[
 
 def _decode(data: bytes, encoding: str | None) -> str:
     return data.decode(encoding or locale.getpreferredencoding(False), "replace").replace("\r\n", "\n")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

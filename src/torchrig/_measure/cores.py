@@ -1,4 +1,4 @@
-"""How many cores this process may use, and how many of those other programs leave."""
+"""How many of the cores that this process may use are left by other programs."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import os
 
 import psutil
 
+from .._process import usable_cores
+
 _WATCH_S = 0.2
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def idle_cores() -> float:

@@ -18,6 +18,7 @@ from .. import _process
 from .._facts import Facts, Toolkit
 from .._files import read_text
 from .._interpreter import Interpreter
+from .._process import usable_cores
 from .._toolchain.machine import Cuda, Machine, TorchRules
 from . import gather_facts
 from .compilers import probe_compilers
@@ -140,7 +141,7 @@ def _runtime_header(home: Path) -> Path | None:
 
 
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     with contextlib.suppress(ValueError, ZeroDivisionError):  # A container's share, if it has one.
         quota, period = map(int, read_text(Path("/sys/fs/cgroup/cpu.max")).split())
         return max(1, min(cores, math.ceil(quota / period)))

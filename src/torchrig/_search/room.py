@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import psutil
 
-from .._measure.cores import usable_cores
+from .._process import usable_cores
 from .._target.steps.record import StepRecord
 
 _MIN_RUNS, _MAX_RUNS = 3, 8

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from .._format import first_and_more, plural
-from .._measure.cores import usable_cores
 from .._measure.launcher import TIMED_OUT_CODE
 from .._measure.steps import StepOptions, time_steps
+from .._process import usable_cores
 from .._search.race import MIN_STEPS
 from .._search.runner import FIRST_STEPS, Program
 from .._search.turns import Turns, wait_until

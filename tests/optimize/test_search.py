@@ -244,6 +244,18 @@ def test_fewer_threads_are_not_kept_for_what_they_gain_beside_other_programs(opt
     assert kept(optimize(MadeUp({FUSED: 5, changes.Threads(1): 20}), traits=on_cpu)) == names(*rest)
 
 
+def test_a_busy_machine_is_the_reason_for_every_bundle_with_fewer_threads(optimize, monkeypatch):
+    monkeypatch.setattr(_objective, "idle_cores", lambda: 1.0)
+    on_cpu = replace(TRAITS, on_gpu=False, cores=8, threads=8, has_recompiled=True)
+    on_cpu = replace(on_cpu, names=frozenset({"aten::convolution"}), models=("Net",))
+    layout = changes.ChannelsLast(("Net",))
+    program = MadeUp({COMPILE: 4, FUSED: 5, layout: 12, changes.Threads(4): 10}, room=5)
+    result = optimize(program, traits=on_cpu)
+    assert kept(result) == names(COMPILE, FUSED, layout)
+    reasons = [trial.reason for trial in result.trials if str(changes.Threads(4)) in trial.change]
+    assert reasons[2:] and all("other programs are using the cores" in reason for reason in reasons[1:]), reasons
+
+
 def test_a_program_that_ends_before_the_start_up_is_repaid_is_left_alone(optimize):
     result = optimize(MadeUp({COMPILE: 10}, length=150))
     assert (result.verdict, result.after_ms, result.unrepaid_ms) == ("too-short", 40, 30)

@@ -44,7 +44,7 @@ class Bundler:
     _settled: set[Change] = field(default_factory=set)
     _unusable: set[Change] = field(default_factory=set)  # Of the settled ones: not even as a means to another.
     _left_out: set[Change] = field(default_factory=set)
-    _wrong: list[Changes] = field(default_factory=list)
+    _barred: dict[Changes, str] = field(default_factory=dict)  # Why no recipe may hold all of these.
 
     def consider(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:
@@ -80,10 +80,10 @@ class Bundler:
             found += self._variations(best, best, [candidate for candidate in usable if candidate.is_last], "gain")
         elif has_spare_cores and len(hoped) > 1:  # They also stand in for the bundle, if one of its members fails.
             found += self._ablations(best, lead)
-        return [bundle for bundle in found if not self.is_known_wrong(bundle.changes)]
+        return [bundle for bundle in found if not self.why_barred(bundle.changes)]
 
-    def is_known_wrong(self, changes: Changes) -> bool:
-        return any(wrong <= changes for wrong in self._wrong)
+    def why_barred(self, changes: Changes) -> str | None:
+        return next((reason for barred, reason in self._barred.items() if barred <= changes), None)
 
     def note_time(self, bundle: Bundle, saved_ms: float | None, is_gain: bool) -> None:
         """Learn from a bundle whose base could be timed. `saved_ms` is against that, and None if the bundle failed."""
@@ -112,10 +112,15 @@ class Bundler:
         added = bundle.changes - best
         self._hopeful -= added
         if added:
-            self._wrong.append(bundle.changes)
+            self._barred[bundle.changes] = "it holds changes whose results did not pass"
         if len(added) == 1:
             self._settled |= added
             self._unusable |= added
+
+    def bar(self, change: Change, reason: str) -> None:
+        """Keep one change out of every recipe. The others of its bundle are still tried together."""
+        self._barred[frozenset({change})] = reason
+        self._settled.add(change)
 
     def note_kept(self, bundle: Bundle) -> None:
         self._settled |= bundle.changes

@@ -96,8 +96,7 @@ class StepTime:
         return [self._judged(bundle, timed[best.changes], timed[bundle.changes]) for bundle in candidates]
 
     def confirm(self, best: State, candidate: Bundle, found: Improvement[State]) -> Improvement[State]:
-        if self.bundler.is_known_wrong(candidate.changes):
-            raise Rejected(f"{found.reason}, but it holds changes whose results did not pass")
+        self._raise_if_barred(candidate, found)
         self.say(f"  Checking the results against eager's: {candidate}")
         try:
             check = self._check(candidate.changes)
@@ -109,9 +108,8 @@ class StepTime:
         except Rejected as rejection:
             self.bundler.note_wrong(candidate, best.changes)
             raise Rejected(f"{found.reason}, but {rejection}") from None
-        if self._only_makes_room(candidate.changes - best.changes):
-            self.bundler.note_wrong(candidate, best.changes)
-            raise Rejected(f"{found.reason}, but other programs are using the cores, which alone could explain that")
+        self._bar_what_only_makes_room(candidate.changes - best.changes)  # Not sooner: the check uses cores too.
+        self._raise_if_barred(candidate, found)
         self.bundler.note_kept(candidate)
         return replace(found, state=replace(found.state, check=check))
 
@@ -138,11 +136,16 @@ class StepTime:
             return Entrant(None, self.folder / "as-it-is.log")
         return Entrant(self.file_of(changes), self.file_of(changes).with_suffix(".log"))
 
-    def _only_makes_room(self, added: Changes) -> bool:
+    def _raise_if_barred(self, bundle: Bundle, found: Improvement[State]) -> None:
+        if reason := self.bundler.why_barred(bundle.changes):
+            raise Rejected(f"{found.reason}, but {reason}")
+
+    def _bar_what_only_makes_room(self, added: Changes) -> None:
         """Fewer threads win by far on a busy machine, and would then slow the program on an idle one."""
         used = min(self.traits.threads, self.traits.cores)
-        has_fewer = any(isinstance(change, Threads) and change.count < used for change in added)
-        return has_fewer and idle_cores() < _MIN_IDLE_SHARE * used
+        for change in added:
+            if isinstance(change, Threads) and change.count < used and idle_cores() < _MIN_IDLE_SHARE * used:
+                self.bundler.bar(change, "other programs are using the cores, which alone could explain that")
 
     def _reserved_s(self, best: State, count: int) -> float:
         return self._last_look_s(best) + self.race.timing_s(best.step_ms, 1 + count)

@@ -107,6 +107,20 @@ def test_an_output_that_is_first_kept_late_and_only_as_a_view_is_not_overwritten
     assert (graphed.recorded, graphed.replayed) == (2, 11)
 
 
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_changing_a_result_that_the_backward_pass_needs_raises_as_in_eager(graphed, is_kept):
+    exp, kept = torch.compile(lambda x: (x @ x).exp()), []
+    weight = torch.eye(4, device=graphed.device, requires_grad=True)
+    for _ in range(5):
+        kept = [*kept, exp(weight)] if is_kept else []
+        (kept[-1] if is_kept else exp(weight)).sum().backward()
+    replayed, changed = graphed.replayed, exp(weight)
+    assert graphed.replayed == replayed + 1
+    changed.detach().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        changed.sum().backward()
+
+
 def test_two_forward_passes_before_one_backward_pass(graphed):
     def program(model):
         gradients = []

@@ -58,6 +58,29 @@ def test_a_fused_optimizer_resumes_a_plain_checkpoint_and_writes_a_plain_one(nam
     assert any(event.name.startswith("aten::_fused_") for event in profile.events())
 
 
+LAST_WEIGHTS = {
+    "alike": lambda: torch.randn(3, 4),
+    "late": lambda: torch.randn(3, 4),
+    "another type": lambda: torch.randn(3, 4, dtype=torch.float64),
+    "another layout": lambda: torch.randn(3, 8)[:, ::2],
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["adamw", "momentum"])
+@pytest.mark.parametrize("last", LAST_WEIGHTS)
+def test_a_weight_that_differs_from_the_others_in_one_way_is_updated_as_usual(last, name, device):
+    def trained():
+        torch.manual_seed(0)
+        with torch.device(device):
+            parameters = [torch.nn.Parameter(x) for x in (torch.randn(5, 3), torch.randn(7), LAST_WEIGHTS[last]())]
+        return parameters, train(FUSED[name], parameters, range(6), late=last == "late")["state"]
+
+    expected = trained()
+    optimizers.fuse_optimizers()
+    torch.testing.assert_close(trained(), expected, rtol=1e-4, atol=1e-5)
+
+
 def test_sparse_gradients_and_a_learning_rate_in_a_tensor_still_work():
     optimizers.fuse_optimizers()
     table = torch.nn.Embedding.from_pretrained(torch.zeros(3, 1), freeze=False, sparse=True)

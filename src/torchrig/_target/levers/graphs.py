@@ -110,9 +110,10 @@ class _Recording:
         groups = [(outputs[indices[0]].untyped_storage(), indices) for indices in sharing.values()]
         self._copied_out = [group for group in groups if not kept.isdisjoint(group[1])]
         self._lent = [group for group in groups if kept.isdisjoint(group[1])]
-        self._lent_indices = [index for _, indices in self._lent for index in indices]
+        self._lent_alone = [indices[0] for _, indices in self._lent if len(indices) == 1]
+        self._lent_together = [index for _, indices in self._lent if len(indices) > 1 for index in indices]
         self._lent_memory = [storage._cdata for storage, _ in self._lent]
-        self.lent_addresses = {outputs[index].data_ptr() for index in self._lent_indices}
+        self.lent_addresses = {outputs[index].data_ptr() for index in self._lent_alone + self._lent_together}
         held = [x for x in [*outputs, *(buffer for _, buffer in self._copied_in)] if isinstance(x, torch.Tensor)]
         users = collections.Counter(map(_memory_of, held))
         self._own_users = [users[memory] + 1 for memory in self._lent_memory]  # The storage's object is one more.
@@ -128,12 +129,16 @@ class _Recording:
             buffer.copy_(_compact(inputs[index]).detach())
         self.graph.replay()
         own, outputs = self._outputs, list(self._outputs)
-        for index in self._lent_indices:
+        for index in self._lent_alone:
+            outputs[index] = own[index].data  # In half the time of `detach`, and a model has hundreds.
+        # Outputs that share memory must share a version counter, or autograd would miss a change to one that it needs.
+        for index in self._lent_together:
             outputs[index] = own[index].detach()
         for storage, indices in self._copied_out:
-            copy = storage.clone()
+            copy, empty = storage.clone(), own[indices[0]].new_empty(0)
             for i in indices:
-                outputs[i] = own[i].new_empty(0).set_(copy, own[i].storage_offset(), own[i].shape, own[i].stride())
+                alias = empty.view(own[i].dtype).detach()
+                outputs[i] = alias.set_(copy, own[i].storage_offset(), own[i].shape, own[i].stride())
         for index, source, view in self._passed_on:
             given = inputs[source]
             outputs[index] = given.as_strided(*view[:2], given.storage_offset() + view[2]).detach() if view else given

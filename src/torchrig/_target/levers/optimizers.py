@@ -13,6 +13,8 @@ import torch
 
 from .modules import compile_carefully, copy_of
 
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+
 
 def _replace_updates(name: str, update: Callable[..., None]) -> None:
     """Have `update(usual, lists, options)` take the place of an optimizer's own two ways to update."""
@@ -34,14 +36,27 @@ def _replace_updates(name: str, update: Callable[..., None]) -> None:
             setattr(module, way, replacing(getattr(module, way)))
 
 
+def _are_all_alike(used: Any) -> bool:
+    """The usual case, which this tells in half the time that sorting the parameters one by one takes."""
+    tensors = [tensor for part in used for tensor in part]
+    if not ({*map(type, tensors)} <= _PLAIN and all(map(torch.Tensor.is_contiguous, tensors))):
+        return False
+    return len({tensor.dtype for tensor in tensors}) == len({weight.device for weight in used[0]}) == 1
+
+
+def _has_kernel(weight: Any) -> bool:
+    return type(weight) in _PLAIN and weight.is_floating_point() and (weight.is_cuda or weight.is_cpu)
+
+
 def _fusable_groups(usual: Any, lists: Any, options: dict[str, Any], used: Any, steps: list[float]) -> dict[Any, Any]:
     """Split the lists by device, type and step. Parameters that no fused kernel can take are updated as usual."""
-    plain = (torch.Tensor, torch.nn.Parameter)
     has_numbers = not any(isinstance(value, torch.Tensor) for value in options.values())
+    if has_numbers and len({*steps}) == 1 and _has_kernel(first := used[0][0]) and _are_all_alike(used):
+        return {(first.device, first.dtype, steps[0]): lists}
     members = collections.defaultdict(list)
     for index, tensors in enumerate(zip(*used)):
         first = tensors[0]
-        fits = has_numbers and type(first) in plain and first.is_floating_point() and (first.is_cuda or first.is_cpu)
+        fits = has_numbers and _has_kernel(first)
         layout = torch.contiguous_format if not fits or first.is_contiguous() else torch.channels_last
         for tensor in tensors:  # The kernels walk through memory, whatever the strides.
             fits = fits and tensor is not None and tensor.dtype == first.dtype

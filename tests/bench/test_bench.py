@@ -222,6 +222,7 @@ def test_the_command_reaches_into_an_interpreter_without_torchrig(cli):
     done = cli("bench", "bias_gelu", "--python", python, "--size", "8x8", "--backward", "--no-compile")
     assert done.returncode == 0, done.stderr
     assert "bias_gelu, forward and backward" in done.stdout
+    assert done.stdout.endswith(f"torchrig profile --python {python} train.py\n")
 
 
 @pytest.mark.gpu

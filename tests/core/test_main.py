@@ -57,6 +57,13 @@ def test_no_color_is_honoured(words):
 
 
 @pytest.mark.slow
+def test_env_suggests_a_build_to_a_person_but_not_to_a_shell():
+    words = ["env", "--cpu", "--shell", "bash"]
+    assert on_a_terminal(words, NO_COLOR="1").endswith(b"env --cpu -- python -m pip install --no-build-isolation .\r\n")
+    assert b"Next" not in subprocess.run([*TORCHRIG, *words], capture_output=True, check=True).stdout
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_signal_ends_the_command_and_the_helpers_of_its_threads(tmp_path, name, code):
     cmake = tmp_path / "cmake"

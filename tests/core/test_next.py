@@ -5,14 +5,17 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 import pytest
 from click.testing import CliRunner
 from machines import Bench
 
-from torchrig._cli import _next
+from torchrig._cli import _next, accuracy
 from torchrig._cli import cli as root
+from torchrig.fusion._tune import search
+from torchrig.fusion._tune.outcome import Trial, Tuning
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 AWKWARD = ["我的 train.py", "--name", "it's $HOME; `x`", ""]
@@ -90,6 +93,37 @@ def test_a_plan_leads_to_a_setup_with_the_same_wishes():
 def test_other_results_lead_on(words, expected):
     following = suggested(*words)
     assert parsed(following)[0] == expected if expected else Path(following[-1]).is_file()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "cure", "recipe", "expected"),
+    [
+        ("wrong", "my cure.py", None, ["apply", "my cure.py", "a.py"]),
+        ("wrong", None, "mine.py", ["doctor", "--markdown"]),
+        ("unknown", None, "mine.py", ["profile", "a.py"]),
+        ("rounding", None, "mine.py", ["apply", "mine.py", "a.py"]),
+        ("same", None, None, ["optimize", "a.py"]),
+    ],
+)
+def test_accuracy_leads_to_a_recipe_only_if_that_passed(verdict, cure, recipe, expected):
+    for name in ("my cure.py", "mine.py"):
+        Path(name).touch()
+    result = SimpleNamespace(verdict=verdict, apply=cure)
+    following = suggested(command=click.command("ended")(lambda: accuracy._suggest(result, recipe, ("a.py",))))
+    assert (parsed(following)[0], following[1:]) == (expected[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "is_kept", "expected"), [([], True, "apply"), ([], False, "optimize"), (["kernel_0"], True, "accuracy")]
+)
+def test_tune_leads_to_accuracy_before_anything_faster(monkeypatch, wrong, is_kept, expected):
+    for name in ("a.py", "recipe.py"):
+        Path(name).touch()
+    trial = Trial(change="set a flag", kept=is_kept, reason="", saved_us=1, compile_s=0)
+    tuning = Tuning(eager_us=3, before_us=2, after_us=1, apply="recipe.py", wrong=wrong, trials=[trial])
+    monkeypatch.setattr(search, "tune", lambda *_: tuning)
+    name, values = parsed(suggested("fusion", "tune", "--steps", "3", "--python", sys.executable, "a.py"))
+    assert (name, values["python"], values["program"]) == (expected, sys.executable, ("a.py",))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the made-up programs are shell scripts")

@@ -13,7 +13,7 @@ import click
 
 from .._shell import Shell, command_line
 from ._installing import confirm
-from .common import console, status
+from .common import progress_bar, status
 
 if TYPE_CHECKING:
     from .._build.job import Job
@@ -72,7 +72,7 @@ class BuildTerminal:
 
     @contextlib.contextmanager
     def progress(self, label: str) -> Iterator[Report]:
-        """Show a bar on a terminal, and plain lines in a log. The total can grow, so there is no percentage."""
+        """Show a bar on a terminal, and plain lines in a log."""
         from .._build.time_left import TimeLeft, time_left_text
 
         left = TimeLeft()
@@ -82,18 +82,11 @@ class BuildTerminal:
 
 @contextlib.contextmanager
 def _bar(label: str) -> Iterator[Callable[[int, int | None, str], None]]:
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
     from .._build.time_left import duration_text
 
     started = time.monotonic()
-    columns = (label, BarColumn(), "{task.fields[counts]}", TimeElapsedColumn(), "{task.fields[left]}")
-    with Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=2) as bar:
-        task = bar.add_task(label, total=None, counts="", left="")
-        # rich would stop the clock at the total, though more work follows.
-        yield lambda done, total, left: bar.update(
-            task, completed=done, total=total and total + 1, counts=f"{done}/{total or '?'}", left=left
-        )
+    with progress_bar(label) as show:
+        yield show
     status(f"{label}: {duration_text(time.monotonic() - started)}")
 
 

@@ -13,7 +13,7 @@ import click
 
 from .._interpreter import find_interpreter
 from ..errors import InputError
-from ._next import print_next, short_path, suggest_apply, suggest_optimize, suggest_profile, torchrig
+from ._next import print_next, short_path, suggest_accuracy, suggest_apply, suggest_optimize, suggest_profile, torchrig
 from .common import json_on_refusal, json_option, print_result, python_option, status
 
 if TYPE_CHECKING:
@@ -65,7 +65,9 @@ def tune(
     with json_on_refusal(as_json):
         tuning = search(command, interpreter, output, CaptureOptions(steps=steps), budget, status)
     print_result(tuning, dataclasses.asdict, print_tuning, as_json)
-    if any(trial.kept for trial in tuning.trials):
+    if tuning.wrong:
+        suggest_accuracy(program)
+    elif any(trial.kept for trial in tuning.trials):
         suggest_apply(tuning.apply, program)
     else:
         suggest_optimize(program)

@@ -59,6 +59,13 @@ def suggest_optimize(program: Sequence[str]) -> None:
     )
 
 
+def suggest_accuracy(program: Sequence[str]) -> None:
+    print_next(
+        "find the stage at fault, and a cure",
+        torchrig("accuracy", keep=("python", "prelude", "output"), program=program),
+    )
+
+
 def suggest_apply(recipe: str, program: Sequence[str]) -> None:
     print_next("run the program with the recipe", torchrig("apply", short_path(recipe), program=program))
 

@@ -103,13 +103,23 @@ def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
         status(f"{label}: 0%")
         yield _log_quarters(label)
         return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+    with progress_bar(label) as show:
+        yield lambda done, total: show(done, total, "")
 
-    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None, str], None]]:
+    """Yield `show(done, total, remark)`. The total can be unknown, or grow, so there is no percentage."""
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = (label, BarColumn(), "{task.fields[counts]}", TimeElapsedColumn(), "{task.fields[remark]}")
     # Few redraws, since they compete for the CPU with what is being timed.
     with Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=2) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task = bar.add_task(label, total=None, counts="", remark="")
+        # rich would stop the clock at the total, though more work may follow.
+        yield lambda done, total, remark: bar.update(
+            task, completed=done, total=total and total + 1, counts=f"{done}/{total or '?'}", remark=remark
+        )
 
 
 def _log_quarters(label: str) -> Callable[[int, int | None], None]:

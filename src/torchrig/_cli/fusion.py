@@ -11,7 +11,7 @@ import click
 
 from .._interpreter import Interpreter, find_interpreter
 from ._fusion_tuning import diff, tune
-from ._next import print_next, short_path, suggest_optimize, suggest_profile, torchrig
+from ._next import print_next, short_path, suggest_accuracy, suggest_optimize, suggest_profile, torchrig
 from .common import (
     RECIPE,
     json_on_refusal,
@@ -191,8 +191,7 @@ def repro(result: Path, kernel: str, output: Path | None, dump: Path | None, as_
 
 def _suggest_for_program(comparison: Comparison, program: tuple[str, ...], exit_code: int) -> None:
     if any(row.is_wrong for row in comparison.kernels):
-        checking = torchrig("accuracy", keep=("python", "prelude", "output"), program=program)
-        print_next("find the stage at fault, and a cure", checking)
+        suggest_accuracy(program)
     elif any(row.verdict == "slower" for row in comparison.kernels):
         tuning = torchrig("fusion tune", keep=("python", "steps", "output"), program=program)
         print_next("search for settings that mend the slower kernels", tuning)

@@ -22,6 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from torchrig._interpreter import find_interpreter
+
 PROGRAMS = Path(__file__).parents[1] / "tests" / "programs" / "wrong"
 MARK = "The fault is here."
 NUMBER = re.compile(r"-?\d+\.\d*(?:e[-+]?\d+)?|nan")
@@ -87,7 +89,7 @@ def labelled(paths: list[Path], labels: Path | None) -> dict[Path, dict[str, Any
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("paths", nargs="*", type=Path, default=[PROGRAMS])
-    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--python", default=sys.executable, type=lambda path: str(find_interpreter(path).executable))
     parser.add_argument("--jobs", type=int, default=1, help="how many programs to check side by side")
     parser.add_argument("--labels", type=Path)
     parser.add_argument("--save", type=Path, help="a folder for each program's reports and logs")

@@ -20,6 +20,8 @@ from pathlib import Path
 
 import psutil
 
+from torchrig._interpreter import find_interpreter
+
 PROGRAMS = Path(__file__).with_name("pretrained")
 NAMES = ["embeddings", "generation", "fine_tune", "with_lightning", "memory"]
 _TINY = "import torch\nmodel = torch.nn.Linear(8, 8)\nwhile True:\n    model(torch.ones(8))\n"
@@ -73,7 +75,7 @@ def peak_mb(command: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--python", default=sys.executable, type=lambda path: str(find_interpreter(path).executable))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as reports:
         profile = [sys.executable, "-m", "torchrig", "profile", "--json", "--python", options.python, "-o", reports]

@@ -138,6 +138,7 @@ def test_stand_ins_keep_what_faults_depend_on():
 def check_benchmark(name, tmp_path, python=sys.executable):
     words = [sys.executable, ROOT / "benchmarks" / "accuracy_faults.py", "--python", python, "--save", tmp_path]
     done = subprocess.run([*words, WRONG / name], capture_output=True, text=True, timeout=1800)
+    assert done.returncode == 0, done.stderr
     # A planted fault is not torch's, so torch alone does not show it.
     has_script = "device" in LABELS[name] or "torch's own" in " ".join((WRONG / name).read_text().split())
     missed = set(done.stdout.splitlines()[0].rpartition("missed: ")[2].split(", "))

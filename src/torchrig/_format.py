@@ -24,7 +24,7 @@ def percent(value: float | None) -> str:
 
 def plural(count: int, noun: str) -> str:
     """Return the count with its noun, which must form its plural with an s: `1 kernel`, `2 more shapes`."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def first_and_more(names: Sequence[str]) -> str:

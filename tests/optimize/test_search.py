@@ -151,6 +151,14 @@ def test_a_member_of_the_bundle_that_saves_nothing_is_dropped(optimize, fused_ms
     assert (kept(result), result.after_ms) == (names(COMPILE, GRAPHS), 15)
 
 
+def test_a_member_that_helps_only_in_its_second_timing_stays_with_the_mean_of_both(optimize):
+    def help_later(program):
+        program.saved_ms = {**SAVED_MS, FUSED: 2 if program.rounds else 0}
+
+    result = optimize(MadeUp(before_round=help_later))
+    assert {own.change: round(25 * own.share) for own in result.changes}[str(FUSED)] == 1
+
+
 @pytest.mark.parametrize("room", [1, 8])
 @pytest.mark.parametrize("fault", ["crashing", "wrong"])
 @pytest.mark.parametrize(

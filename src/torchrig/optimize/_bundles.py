@@ -93,6 +93,8 @@ class Bundler:
                 self.saved_ms[bundle.focus[0]] = -saved_ms
             return
         if bundle.purpose == "prune":
+            if len(bundle.focus) == 1 and saved_ms is not None:  # A second timing of that change's own effect.
+                self.saved_ms[bundle.focus[0]] = (self.saved_ms[bundle.focus[0]] - saved_ms) / 2
             return
         if is_gain:
             self._hopeful.update(bundle.focus)

@@ -197,7 +197,8 @@ class StepTime:
             return Improvement(
                 State(bundle.changes, own.ms, own), saving.share, saving.noise * (1 - saving.share), went
             )
-        return Rejected(went if saving.is_real else f"{went}, which is within noise")
+        doubt = "may be a real loss" if bundle.purpose == "prune" else "is within noise"
+        return Rejected(went if saving.is_real else f"{went}, which {doubt}")
 
 
 def _unless_uncompiled(changes: Changes, result: Timing | Failure) -> Timing | Failure:

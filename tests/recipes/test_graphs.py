@@ -86,6 +86,15 @@ def test_graphs_on_two_sides_of_a_break_read_each_others_results_in_place(graphe
     assert (6, 32) not in copied
 
 
+@pytest.mark.parametrize("is_backward", [False, True])
+def test_a_view_into_the_middle_of_another_graphs_result_is_read_in_place(graphed, is_backward):
+    first = graphs.Replayer(lambda inputs: [inputs[0] * 2], (), (), is_backward=False)
+    second = graphs.Replayer(lambda inputs: [inputs[0] + 1], (), (), is_backward)
+    for batch in batches(graphed.device, [6] * 6):
+        assert torch.equal(second([first([batch])[0][:, 4:]])[0], batch[:, 4:] * 2 + 1)
+    assert sorted(len(variant.recording._copied_in) for variant in graphs._variants) == [0, 1]
+
+
 def test_an_input_that_comes_from_a_graph_only_at_first_is_copied_from_then_on(graphed):
     first, second = torch.compile(lambda x: x.sin() * 2), torch.compile(lambda x: x.cos() + 1)
     for step, batch in enumerate(batches(graphed.device, [6] * 12)):
@@ -234,6 +243,22 @@ def test_both_passes_of_attention_are_recorded(graphed, backend):
         gradients = [torch.autograd.grad(attend(x), x)[0].tolist() for _ in range(5)]
     torch.testing.assert_close(gradients, gradients[:1] * 5, rtol=1e-2, atol=1e-2)
     assert graphed.recorded == 2
+
+
+def test_the_backward_pass_copies_no_keys_or_values_of_a_joint_projection(graphed):
+    def attend(x, weight):
+        queries, keys, values = (x @ weight).view(2, 16, 3, 2, 16).permute(2, 0, 3, 1, 4)
+        return nn.functional.scaled_dot_product_attention(queries, keys, values).float().square().sum()
+
+    weight = nn.Parameter(torch.randn(8, 96, device=graphed.device, dtype=torch.half) / 4)
+    for batch in batches(graphed.device, [32] * 5):
+        (own,), (eagers,) = (
+            torch.autograd.grad(f(batch.half(), weight), weight) for f in (torch.compile(attend), attend)
+        )
+        torch.testing.assert_close(own, eagers, rtol=1e-2, atol=0.1)
+        del own
+    copied = [buffer.dim() for variant in graphs._variants for _, buffer in variant.recording._copied_in]
+    assert (graphed.recorded, 4 in copied) == (2, False)
 
 
 @pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION"])

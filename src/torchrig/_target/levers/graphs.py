@@ -13,7 +13,7 @@ import functools
 import threading
 import types
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Callable
 
 import torch
@@ -67,6 +67,15 @@ def _compact(tensor: Any) -> Any:
 
 def _memory_of(value: Any) -> int | None:
     return value.untyped_storage()._cdata if isinstance(value, torch.Tensor) else None
+
+
+def _addresses_among(known: Collection[int], inputs: list[Any], indices: Iterable[int]) -> dict[int, int]:
+    """Return the inputs that are at a known address, or are views of what is, as attention's keys and values can be."""
+    return {
+        i: address
+        for i in indices
+        if (address := inputs[i].data_ptr()) in known or inputs[i].untyped_storage().data_ptr() in known
+    }
 
 
 def _on_usual_device(value: Any) -> Any:
@@ -210,7 +219,7 @@ class Replayer:
             return None
         in_place = {i: inputs[i].data_ptr() for i in self._static}
         if self._is_backward:
-            in_place.update({i: at for i in self._tensors or () if (at := inputs[i].data_ptr()) in _graph_addresses})
+            in_place.update(_addresses_among(_graph_addresses, inputs, self._tensors or ()))
         sizes = tuple([inputs[i] for i in self._sizes])
         key = (
             sizes,
@@ -255,8 +264,7 @@ class Replayer:
         return outputs
 
     def _record(self, variant: _Variant, sizes: Any, inputs: list[Any], in_place: set[int]) -> _Recording | None:
-        addresses = {i: inputs[i].data_ptr() for i in {*(self._tensors or ())} - in_place - self._moving}
-        variant.borrowed = {i: address for i, address in addresses.items() if address in _lent_addresses}
+        variant.borrowed = _addresses_among(_lent_addresses, inputs, {*(self._tensors or ())} - in_place - self._moving)
         try:
             recording = _Recording(self._run, inputs, {*in_place, *variant.borrowed}, self._kept, self._device)
         except RuntimeError as error:  # Nothing has run yet.

@@ -67,6 +67,21 @@ def test_events_give_the_kernels_time_and_not_the_hosts(stream):
     assert {(timing.method, timing.launches) for timing in timings} == {("events", None)}
 
 
+def test_a_restore_that_is_slower_after_the_call_than_after_itself_is_not_counted(stream):
+    in_cache = []
+
+    def run():
+        in_cache.clear()
+        stream.launch(36)
+
+    def restore():
+        stream.launch(4 if in_cache else 9)
+        in_cache.append("its buffers")
+
+    (timing,) = time_cases([Case(run, restore)], "cuda:0")
+    assert statistics.median(timing.samples_us) == pytest.approx(36)
+
+
 def test_a_call_that_waits_for_the_gpu_gets_no_time(stream):
     with pytest.raises(TimingError, match="makes the host wait"):
         time_cases([Case(lambda: (stream.launch(5), stream.synchronize()))], "cuda:0")

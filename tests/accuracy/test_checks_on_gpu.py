@@ -61,7 +61,8 @@ def test_reading_an_overwritten_output_is_wrong(checked):
 @pytest.mark.parametrize("words", [[], ["float16"]])
 def test_a_recipe_that_keeps_the_precision_passes(checked, words):
     recipe = [changes.Compile(NET), changes.CudaGraphs(), changes.ChannelsLast(NET), changes.FusedOptimizer()]
-    check = checked("convnet.py", "cuda", *words, recipe=[*recipe, changes.CudnnBenchmark(), changes.PinMemory()])
+    recipe += [changes.CudnnBenchmark(), changes.PinMemory(), changes.BackwardInThread()]
+    check = checked("convnet.py", "cuda", *words, recipe=recipe)
     assert (check.verdict, check.lowered_to) == ("rounding", None), check.reason
     assert check.graphs
 

@@ -27,6 +27,7 @@ CASES = [
         changes.NoCudaGraphs(),
         True,
     ),
+    ({**GPU, "busy_ms": 2}, {"parts_ms": {"forward": 4, "backward": 6}}, changes.BackwardInThread(), True),
     (CPU, {"findings_ms": {"recompile": None}}, changes.Shapes(dynamic=True), True),
     (CPU, {"has_recompiled": True}, changes.Shapes(dynamic=False), False),
     (CPU, {"findings_ms": {"recompile-limit": 3}}, changes.RecompileLimit(64), False),

@@ -27,7 +27,7 @@ def race(monkeypatch, tmp_path):
     monkeypatch.setattr(turns, "_SETTLE_S", 0)
     monkeypatch.chdir(tmp_path)
 
-    def run(*behaviours, length=10_000, patience_s=300, **options):
+    def run(*behaviours, length=10_000, patience_s=300, lasting_s=0, **options):
         entrants = [Entrant(None, tmp_path / "torchrig_optimize_plain.log")]
         for behaviour in behaviours:
             (recipe := tmp_path / f"torchrig_recipe_{behaviour}").write_text(behaviour, encoding="utf-8")
@@ -35,7 +35,7 @@ def race(monkeypatch, tmp_path):
         with Turns(print) as own:
             program = Program([sys.executable, str(SCRIPTED), str(length)], PYTHON, step_kind="optimizer")
             run.race = Race(turns=own, program=program, say=print, **{"room": 8, "budget": Budget(600), **options})
-            return run.race.run(entrants, time.monotonic() + 300, time.monotonic() + patience_s)
+            return run.race.run(entrants, time.monotonic() + 300, time.monotonic() + patience_s, lasting_s=lasting_s)
 
     return run
 
@@ -71,6 +71,13 @@ def test_a_run_that_lacks_memory_beside_others_runs_again_alone(race):
 def test_the_turns_are_fitted_to_a_program_that_ends(race):
     plain, other = race("20000", length=12)
     assert (race.race.max_steps, len(plain.turns_us), other.ms) == (12, 4, 20)
+
+
+@pytest.mark.slow
+def test_turns_that_are_to_last_go_on_past_a_clear_order_until_the_program_ends(race):
+    assert [len(own.turns_us) for own in race("20000", length=50)] == [4, 4]
+    plain, other = race("20000", length=50, lasting_s=200)
+    assert (len(plain.turns_us), len(other.turns_us), other.ms, race.race.max_steps) == (21, 21, 20, 50)
 
 
 @pytest.mark.slow

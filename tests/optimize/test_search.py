@@ -30,7 +30,7 @@ COMPILE, BLOCKS, GRAPHS = changes.Compile(("Net",)), changes.CompileBlocks(("Net
 FUSED, ATTENTION, TF32 = changes.FusedOptimizer(), changes.Attention("cudnn"), changes.Tf32()
 TRAITS = Traits(
     step_ms=40,
-    parts_ms={"forward": 10, "backward": 20, "optimizer": 10},
+    parts_ms={"forward": 30, "optimizer": 10},
     busy_ms=12,
     on_gpu=True,
     has_triton=True,
@@ -55,7 +55,7 @@ class MadeUp:
         self.room, self.before_round = room, before_round
         self.max_steps, self.min_steps, self.warnings, self.rounds, self.checked = None, 100, [], [], []
 
-    def run(self, entrants, deadline, patience):
+    def run(self, entrants, deadline, patience, lasting_s=0):
         self.before_round(self)
         self.rounds.append([held_by(entrant.recipe) for entrant in entrants])
         return [self.timing(held) for held in self.rounds[-1]]
@@ -173,6 +173,14 @@ def test_a_bad_member_costs_only_its_own_gain(optimize, room, fault, culprit, re
     assert (first.numerics == "wrong") == (fault == "wrong") == ("accuracy --recipe" in " ".join(text.summary(result)))
 
 
+def test_a_change_that_stands_in_for_a_wrong_one_gets_its_own_share_and_an_idle_one_is_dropped(optimize):
+    traits = replace(TRAITS, parts_ms={"forward": 10, "backward": 20, "optimizer": 10})
+    result = optimize(program := MadeUp(wrong=[COMPILE]), traits=traits)
+    assert str(changes.BackwardInThread()) in program.rounds[0][1]
+    shares = {own.change: round(26 * own.share) for own in result.changes}
+    assert shares == {str(BLOCKS): 6, str(GRAPHS): 15, str(FUSED): 5}
+
+
 def test_lower_precision_is_reported_and_left_off_unless_it_is_allowed(optimize):
     result = optimize(MadeUp())
     (offer,) = result.offers
@@ -235,6 +243,33 @@ def test_one_slow_run_of_the_program_as_it_is_does_not_swell_the_gain(optimize, 
     program.timing = slowed_at_the_end
     result = optimize(program)
     assert (result.before_ms, result.after_ms) == pytest.approx(times)
+
+
+def test_one_quick_run_of_the_program_as_it_is_does_not_shrink_the_gain(optimize):
+    program = MadeUp({FUSED: 15})
+    timing = program.timing
+
+    def quick_at_first(held):
+        factor = 0.8 if len(program.rounds) == 1 and not held else 1
+        return replace(timed := timing(held), turns_us=tuple(factor * us for us in timed.turns_us))
+
+    program.timing = quick_at_first
+    result = optimize(program)
+    assert (result.before_ms, result.after_ms) == (40, 25)
+
+
+@pytest.mark.parametrize(("fails_anyway", "verdict"), [(False, "nothing-helps"), (True, "faster")])
+def test_a_recipe_is_blamed_for_a_late_failure_only_if_the_program_runs_without_it(optimize, fails_anyway, verdict):
+    program = MadeUp({FUSED: 5})
+    timing = program.timing
+
+    def failing_at_the_end(held):
+        is_last = held_by(Path("recipe.py")) and program.rounds[-1] == [set(), names(FUSED)]
+        return Failure("the program failed with KeyError") if is_last and (held or fails_anyway) else timing(held)
+
+    program.timing = failing_at_the_end
+    result = optimize(program)
+    assert (result.verdict, result.is_confirmed) == (verdict, False)
 
 
 def test_the_report_says_when_the_machine_has_slowed_since_the_profile(optimize):

@@ -9,6 +9,7 @@ import platform
 import subprocess
 import symtable
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,17 @@ def test_a_file_that_is_no_recipe_is_refused(tmp_path, data, reason):
     (path := tmp_path / "recipe.py").write_bytes(data)
     with pytest.raises(InputError, match=reason):
         check_recipe(str(path))
+
+
+@pytest.mark.gpu
+def test_a_backward_pass_stays_in_the_programs_thread_and_gives_the_same_gradient():
+    weight, threads = torch.randn(8, 8, device="cuda", requires_grad=True), []
+    weight.register_hook(lambda _: threads.append(threading.current_thread()))
+    usual = torch.autograd.grad((weight @ weight).sin().sum(), weight)
+    with torch.autograd.set_multithreading_enabled(True):
+        exec(recipe_text([changes.BackwardInThread()], MadeFor(HERE.torch, (torch.cuda.get_device_name(),))), {})
+        assert torch.equal(*usual, *torch.autograd.grad((weight @ weight).sin().sum(), weight))
+    assert [thread is threading.current_thread() for thread in threads] == [False, True]
 
 
 FREEING = """

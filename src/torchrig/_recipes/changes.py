@@ -105,6 +105,14 @@ class NoCudaGraphs(Change):
 
 
 @dataclass(frozen=True)
+class BackwardInThread(Change):
+    lever = "keep_backward_in_thread"
+    title = "run the backward pass in the program's thread"
+    reason = "Otherwise each step wakes a second thread for the GPU, and both go on with cold CPU caches."
+    bound_to = ("device",)
+
+
+@dataclass(frozen=True)
 class Shapes(Change):
     dynamic: bool
     lever = "set_shapes"

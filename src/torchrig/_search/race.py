@@ -46,17 +46,20 @@ class Race:
     warnings: list[str] = field(default_factory=list)
     _heats: Iterator[int] = field(default_factory=itertools.count)
 
-    def run(self, entrants: Sequence[Entrant], deadline: float, patience: float) -> list[Timing | Failure]:
+    def run(
+        self, entrants: Sequence[Entrant], deadline: float, patience: float, *, lasting_s: float = 0
+    ) -> list[Timing | Failure]:
         """Time each entrant, or raise OutOfTime.
 
-        All must have warmed up by `deadline`, and all but the first two by `patience`.
+        All must have warmed up by `deadline`, and all but the first two by `patience`. The turns end when the order is
+        clear, but not before `lasting_s`, as far as the budget and the program's length allow.
         """
         results: list[Timing | Failure] = []
         while waiting := entrants[len(results) :][: self.room]:
             knew_length = self.max_steps is not None
-            heat = self._heat(waiting, deadline, patience)
+            heat = self._heat(waiting, deadline, patience, lasting_s)
             if not knew_length and self.max_steps and isinstance(heat[0], Failure):
-                heat = self._heat(waiting, deadline, patience)  # In turns that fit the program's length.
+                heat = self._heat(waiting, deadline, patience, lasting_s)  # In turns that fit the program's length.
             for entrant, result in zip(waiting, heat, strict=True):
                 results.append(self._again_alone(entrant, result, len(waiting), deadline))
         return results
@@ -95,7 +98,9 @@ class Race:
         if first.has_ended and not first.failure:
             self.max_steps = first.step_count
 
-    def _heat(self, entrants: Sequence[Entrant], deadline: float, patience: float) -> list[Timing | Failure]:
+    def _heat(
+        self, entrants: Sequence[Entrant], deadline: float, patience: float, lasting_s: float = 0
+    ) -> list[Timing | Failure]:
         if time.monotonic() > deadline:
             return [Failure("the budget left no time for it", is_late=True)] * len(entrants)
         with self._started(entrants) as runners:
@@ -103,7 +108,7 @@ class Race:
             times: dict[Runner, list[float]] = {runner: [] for runner in runners if not runner.has_ended}
             if times:
                 with self.turns.alone():
-                    self._take_turns(times)
+                    self._take_turns(times, time.monotonic() + min(lasting_s, self.budget.left_s / 2))
         heat = next(self._heats)
         return [_result(runner, times.get(runner, []), heat) for runner in runners]
 
@@ -125,7 +130,7 @@ class Race:
 
         wait_until(is_over)
 
-    def _take_turns(self, times: dict[Runner, list[float]]) -> None:
+    def _take_turns(self, times: dict[Runner, list[float]], not_before: float) -> None:
         """Give all the same steps in each turn, so that neither drift nor the sizes of the batches favour one."""
         first = next(iter(times))
         done = max(runner.step_count for runner in times)
@@ -135,8 +140,10 @@ class Race:
                 self._ran(runner, done)
         count, length = self._plan(first.step_us, done)
         counted = length - (length > 1) * max(1, length // _WAKING_SHARE)
-        for turn in range(count):
-            if turn >= MIN_TURNS and _are_clear(times.values()):
+        for turn in itertools.count():
+            is_decided = turn >= count or (turn >= MIN_TURNS and _are_clear(times.values()))
+            has_steps = done + length <= (self.max_steps or math.inf) and not any(own.has_ended for own in times)
+            if is_decided and not (has_steps and time.monotonic() < not_before):
                 break
             done += length
             for runner, own in times.items():

@@ -104,7 +104,7 @@ class Bundler:
         if len(bundle.focus) == 1 and (is_alone or saved_ms is not None):
             if saved_ms is None:
                 self._unusable.update(bundle.focus)
-            elif is_alone:
+            elif is_alone and bundle.base < bundle.changes:  # What it saves in place of another is not its share.
                 self.saved_ms[bundle.focus[0]] = saved_ms
             if not is_gain or bundle.purpose == "offer":
                 self._settled.update(bundle.focus)

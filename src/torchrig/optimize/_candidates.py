@@ -75,6 +75,11 @@ def _cuda_graphs(traits: Traits) -> Iterator[Candidate]:
         yield Candidate(alone, traits.idle_ms / 20, "graphs", needs_compiling=True, is_last=True)
 
 
+def _backward_thread(traits: Traits) -> Iterator[Candidate]:
+    if traits.on_gpu and traits.part_ms("backward"):
+        yield Candidate(changes.BackwardInThread(), 0.2 * traits.idle_ms, is_likely=True)
+
+
 def _shapes(traits: Traits) -> Iterator[Candidate]:
     if lost_ms := traits.found_ms("recompile", "recompile-limit"):
         yield Candidate(changes.Shapes(dynamic=True), 2 * lost_ms, "shapes", is_likely=True, needs_compiling=True)
@@ -168,6 +173,7 @@ RULES: tuple[Callable[[Traits], Iterable[Candidate]], ...] = (
     _compiling,
     _not_compiling,
     _cuda_graphs,
+    _backward_thread,
     _shapes,
     _graph_breaks,
     _optimizer,

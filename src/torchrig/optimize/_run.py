@@ -31,7 +31,8 @@ _MIN_IDLE_S = 30
 _MIN_PROFILE_S = 120  # Without a profile there is no answer at all.
 _LOADER_TURN_STEPS = 24  # Workers deliver in bursts, which a turn must span.
 _MAX_COUNTING_S = 30
-_MAX_EXTRA_GAIN = 1.05  # That the last timing may show beyond the search's own.
+_LAST_TIMING_S = 6  # A shared host's speed can change by half, for seconds on end.
+_MAX_EXTRA_GAIN = 1.05  # That the last timing may show beyond the earlier ones.
 _NEARLY_REPAID = 3  # Within this factor, compiling less may be repaid.
 
 
@@ -119,12 +120,13 @@ def _finish(objective: StepTime, searched: Searched[State, Bundle]) -> Finish | 
             return finish
         objective.say(f"Timing the recipe in a new process ({budget.left_s:.0f} s left)")
         entrants = [plain, Entrant(objective.recipe, objective.folder / "recipe.log")]
-        before, after = race.run(entrants, budget.deadline, budget.deadline)
+        before, after = race.run(entrants, budget.deadline, budget.deadline, lasting_s=_LAST_TIMING_S)
         if isinstance(before, Failure) or isinstance(after, Failure):
-            has_failed = isinstance(after, Failure) and budget.left_s > 0
-            return replace(finish, problem=after.reason) if isinstance(after, Failure) and has_failed else finish
+            fails_anyway = isinstance(before, Failure) and not before.is_late  # At a step that no trial reached.
+            is_to_blame = budget.left_s > 0 and not fails_anyway
+            return replace(finish, problem=after.reason) if isinstance(after, Failure) and is_to_blame else finish
         is_gain = saving_between(before, after).is_gain
-        before = _unflattering(before, after, finish)
+        before = _unflattering(before, after, finish, objective.traits.step_ms)
         finish = replace(finish, before=before, after=after, is_confirmed=True)
         if not is_gain or before.ms <= after.ms:
             return replace(
@@ -143,11 +145,12 @@ def _finish(objective: StepTime, searched: Searched[State, Bundle]) -> Finish | 
     return replace(finish, program_steps=objective.program_steps)
 
 
-def _unflattering(before: Timing, after: Timing, earlier: Finish) -> Timing:
-    """Let the program's own run be no more slowed since the search than the recipe's. The rest is its bad luck."""
+def _unflattering(before: Timing, after: Timing, earlier: Finish, profiled_ms: float) -> Timing:
+    """A run of the program as it is that is slower than both earlier ones had bad luck, unless the recipe's is too."""
     machine_slowdown = max(1.0, after.ms / earlier.after.ms)
-    if before.ms > _MAX_EXTRA_GAIN * machine_slowdown * earlier.before.ms:
-        return replace(before, turns_us=tuple(machine_slowdown * us for us in earlier.before.turns_us))
+    usual_ms = max(machine_slowdown * earlier.before.ms, profiled_ms)
+    if before.ms > _MAX_EXTRA_GAIN * usual_ms:
+        return replace(before, turns_us=tuple(us * usual_ms / before.ms for us in before.turns_us))
     return before
 
 

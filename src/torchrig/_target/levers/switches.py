@@ -25,6 +25,10 @@ def benchmark_cudnn() -> None:
     torch.backends.cudnn.benchmark = True
 
 
+def keep_backward_in_thread() -> None:
+    torch.autograd.set_multithreading_enabled(False)
+
+
 def allow_tf32() -> None:
     torch.backends.cuda.matmul.allow_tf32 = True
 

@@ -5,8 +5,11 @@ import copy
 import pytest
 import torch
 
+from torchrig._target.accuracy import tensors
 from torchrig._target.accuracy.precise import PreciseMode
+from torchrig._target.accuracy.record import Distance
 from torchrig._target.accuracy.ties import TieMode
+from torchrig.accuracy._tolerance import Yardstick, judge
 
 
 def error(value, exact):
@@ -67,6 +70,39 @@ def test_only_close_thresholds_go_the_other_way():
         is_positive, whole = x > 0, x.detach()[3:].long()
     assert x.grad.tolist() == is_positive.tolist() == [0, 1, 0, 1, 1, 1]
     assert whole.tolist() == [0, 2, 2]
+
+
+@pytest.mark.parametrize("kind", ["MaxPool1d", "MaxPool2d", "MaxPool3d", "AdaptiveMaxPool2d"])
+def test_only_a_close_second_takes_the_gradient_of_a_pool(kind):
+    rows = [[1.0, 3.0, 3.0000005, 0.0], [1.0, 3.0, 2.9, 0.0], [0.0, 1e-8, 0.0, 0.0], [-torch.inf] * 3 + [2.0]]
+    x, dims = torch.tensor(rows, requires_grad=True), int(kind[-2])
+    pool = getattr(torch.nn, kind)(1 if "Adaptive" in kind else (*[1] * (dims - 1), 4))
+    with tipped():
+        pool(x.view(4, *[1] * dims, 4)).sum().backward()
+    assert x.grad.argmax(1).tolist() == [1, 1, 1, 3]
+
+
+def test_a_convolution_that_uses_tf32_only_in_the_checked_run_raises_no_alarm():
+    def gradients(seed, rounded=lambda x: x):
+        torch.manual_seed(seed)
+        weight, bias = (torch.randn(16, 3, 3, 3) / 5).requires_grad_(), torch.zeros(16, 1, 1, requires_grad=True)
+        hidden = torch.conv2d(rounded(torch.randn(32, 3, 16, 16)), rounded(weight)) + bias
+        return torch.autograd.grad(torch.max_pool2d(hidden.relu(), 2), (weight, bias), torch.randn(32, 16, 7, 7))
+
+    def as_tf32(x):
+        return x + (x.half().float() - x).detach()
+
+    def distance(value, eagers):
+        tensors.measure(found := Distance("gradient", "name"), [value.flatten()], [eagers.flatten()], None)
+        return found
+
+    for seed in range(60):
+        with tipped("tf32"):
+            other_way = gradients(seed)
+        for eagers, own, ties in zip(gradients(seed), gradients(seed, as_tf32), other_way, strict=True):
+            yardstick = Yardstick(precision="tf32", precise=[], ties=distance(ties, eagers))
+            assert judge(distance(own, eagers), yardstick).verdict == "rounding"
+            assert judge(distance(1.3 * own, eagers), yardstick).verdict == "wrong"
 
 
 def test_a_run_without_close_decisions_is_eagers():

@@ -21,6 +21,7 @@ _KINKS = {"relu": (0,), "leaky_relu": (0,), "_prelu_kernel": (0,), "abs": (0,), 
 _COMPARISONS = ("gt", "ge", "lt", "le")
 _STEPS = {"floor": 0.0, "ceil": 0.0, "trunc": 0.0, "frac": 0.0, "round": 0.5}  # Each jumps this far past an integer.
 _RANKINGS = ("argmax", "argmin", "max", "min", "topk", "sort")
+_POOLS = {name.format(dims): dims for name in ("max_pool{}d_with_indices", "adaptive_max_pool{}d") for dims in (2, 3)}
 
 
 class TieMode(OperationMode):
@@ -29,7 +30,8 @@ class TieMode(OperationMode):
     def start(self, precision: Precision) -> None:
         is_half = EPSILON[precision] > EPSILON["float32"]
         self._margin = EPSILON[precision] * (_HALF_ROUNDINGS if is_half else _SINGLE_ROUNDINGS)
-        self._kink_margin = self._margin / (4 if is_half else 1)  # There they are many, and any run shows some.
+        # In half precision they are many, and any run shows some. Not so with TF32, which cuDNN may leave unused.
+        self._kink_margin = self._margin / (4 if is_half and precision != "tf32" else 1)
 
     def forget(self, tensor: Any) -> None:
         """It keeps nothing about tensors."""
@@ -44,6 +46,8 @@ class TieMode(OperationMode):
             return func(*args, **kwargs)
         if name in _COMPARISONS and "out" not in kwargs:
             return func(*args, **kwargs) ^ self._is_near(x, args[1], self._margin)
+        if name in _POOLS and "out" not in kwargs:
+            return self._pooled(func, _POOLS[name], args, kwargs)
         if name in ("sum", "mean"):
             return self._summed(func(*args, **kwargs), x, name)
         if (moved := self._moved(name.rstrip("_") if name != "_to_copy" else name, args, kwargs)) is not None:
@@ -53,9 +57,6 @@ class TieMode(OperationMode):
     def _moved(self, name: str, args: Any, kwargs: Any) -> Any:
         """The first argument, with each element that is close to a jump on its other side."""
         x, dtype = args[0], kwargs.get("dtype")
-        if name.startswith(("max_pool", "adaptive_max_pool")) and "backward" not in name:
-            noise = torch.arange(x.numel(), device=x.device).mul_(2654435761).remainder_(1021).view(x.shape) / 510 - 1
-            return (x + x.abs().nan_to_num(0.0, 0.0) * self._margin * noise).to(x.dtype)
         is_cut = name == "_to_copy" and dtype not in (None, torch.bool) and not dtype.is_floating_point
         if (name in _STEPS and "decimals" not in kwargs) or (is_cut and not dtype.is_complex):
             offset = _STEPS.get(name, 0.0)
@@ -82,6 +83,16 @@ class TieMode(OperationMode):
         noise = size * (self._margin + min(self._margin, EPSILON["float32"]) * terms**0.5)
         noise = (noise / terms if name == "mean" else noise).nan_to_num(0.0, 0.0)
         return result.add_(torch.where(result.abs() < size * 0.01 / (terms if name == "mean" else 1), noise, 0))
+
+    def _pooled(self, func: Any, dims: int, args: Any, kwargs: Any) -> Any:
+        """Pool as usual, but with a window's second largest element wherever that is nearly as large."""
+        x, (values, indices) = args[0], func(*args, **kwargs)
+        flat, best = x.flatten(-dims), values.flatten(-dims)
+        lowered = best - self._margin * torch.maximum(best.abs(), _scale(x)).nan_to_num(0.0, 0.0)
+        _, others = func(flat.scatter(-1, indices.flatten(-dims), lowered).reshape(x.shape), *args[1:], **kwargs)
+        seconds = flat.gather(-1, others.flatten(-dims)).reshape(values.shape)
+        stays = seconds == 0  # Or this would undo what a ReLU before it was tipped to.
+        return values.copy_(values.where(stays, seconds)), indices.copy_(indices.where(stays, others))
 
     def _ranked(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Rank as usual, but with each run of nearly equal values in reverse."""

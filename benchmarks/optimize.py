@@ -111,14 +111,18 @@ class Bench:
                 runs[label] = Clocked(process, log, turns)
             ready = {label: run for label, run in runs.items() if run.reaches(0, poll_s=0.5)}
             with turns.alone():
+                psutil.cpu_percent()
                 for number in range(1, rounds + 1):
                     for run in ready.values():
                         turns.give_turn(run.job)
                         run.time_round(number)
+                busy_cores = psutil.cpu_percent() / 100 * (psutil.cpu_count() or 1)
             for label, run in runs.items():
                 times = run.values("round_")
                 figures.ms[label] = statistics.median(times) if len(times) == rounds else None
-                self.say(f"{model}, {label}: {optimize_tables.shown(figures.ms[label])} ms")
+                self.say(
+                    f"{model}, {label}: {optimize_tables.shown(figures.ms[label])} ms, {busy_cores:.1f} cores busy"
+                )
             for label, run in runs.items():
                 run.process.communicate()
                 figures.losses[label] = run.values("loss_")

@@ -18,7 +18,7 @@ import torch
 from step_models import DEVICE, WARM_UP_STEPS, Workload, report, seconds_each
 
 LOSS_STEP = 200
-ROUND_S = 0.1 if DEVICE == "cuda" else 0.5
+ROUND_S = 0.3 if DEVICE == "cuda" else 0.5
 TEXT = "the cat sat on a mat while rain fell over distant hills and markets rose after news of cheaper energy "
 WORDS = (3 * TEXT).split()
 LENGTHS = (12, 30, 19, 44)  # Of the sentences in each batch. A round holds each as often.

@@ -126,6 +126,20 @@ def test_in_a_turn_every_other_program_is_paused_and_those_of_another_search_too
     assert not any(process.is_running() for process in processes)
 
 
+def test_a_turn_begins_only_when_another_search_has_paused_its_programs(monkeypatch, tmp_path):
+    monkeypatch.setenv(turns.LOCK_VARIABLE, str(tmp_path / "turn [1].lock"))
+    monkeypatch.setattr(turns, "_SETTLE_S", 0)
+    (tmp_path / "turn [1].lock.killed.running").touch()
+    paused = []
+    with Turns(print) as first, Turns(print) as slow:
+        job = slow.start(lambda: None)
+        job.supervision.pause = lambda: (time.sleep(0.3), paused.append(job))
+        turns.wait_until(lambda: first._running.is_locked and slow._running.is_locked)
+        with first.alone():
+            assert paused
+    assert not list(tmp_path.glob("*.running"))
+
+
 def timing(turns_ms, heat=0, device=None):
     record = StepRecord(pid=1, torch="2.13.0", device=device)
     return Timing(turns_us=tuple(1e3 * ms for ms in turns_ms), heat=heat, startup_s=0, warm_up_s=0, record=record)

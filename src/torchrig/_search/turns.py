@@ -1,16 +1,19 @@
 """Running programs side by side, and pausing all but one while it is timed.
 
-The turn is a lock file, so the searches of one user on one machine pause for each other too.
+The turn is a lock file, so the searches of one user on one machine pause for each other too. Each holds a second lock
+while its programs may run, and a turn begins when the others have let go of theirs.
 """
 
 from __future__ import annotations
 
 import contextlib
 import getpass
+import glob
 import os
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -23,6 +26,7 @@ from .._measure.supervision import SUPERVISION, Supervision
 LOCK_VARIABLE = "TORCHRIG_TURN_LOCK"
 _WATCH_S = 0.1
 _SETTLE_S = 0.25  # For other searches to see that the turn is taken.
+_MAX_SETTLE_S = 10  # For them to pause their programs. One may itself have been stopped, as by Ctrl+Z.
 _POLL_S = 0.01
 _LONG_WAIT_S = 60
 _Result = TypeVar("_Result")
@@ -71,6 +75,7 @@ class Turns:
         self._parked: set[Job[Any]] = set()
         self._timed: Job[Any] | None = None
         self._has_turn = self._is_others_turn = False
+        self._running = filelock.FileLock(f"{lock_path()}.{uuid.uuid4().hex}.running", thread_local=False)
         self._mutex = threading.Lock()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -87,6 +92,9 @@ class Turns:
         SUPERVISION.reset(self._token)
         for job in self._jobs:
             job.cancel()
+        self._running.release()
+        with contextlib.suppress(OSError):
+            os.unlink(self._running.lock_file)
 
     def start(self, work: Callable[[], _Result]) -> Job[_Result]:
         job = Job(work)
@@ -107,6 +115,7 @@ class Turns:
             self._has_turn = True
             self._settle()
             time.sleep(_SETTLE_S)
+            _wait_for_others_to_pause()
             yield
         finally:
             lock.release()
@@ -125,6 +134,11 @@ class Turns:
                 runs[job.supervision] = job is self._timed or (is_free and job not in self._parked)
             for supervision in sorted(runs, key=runs.__getitem__):  # Pausing comes first.
                 (supervision.resume if runs[supervision] else supervision.pause)()
+            if not is_free:
+                self._running.release()
+            elif not self._running.is_locked:
+                with contextlib.suppress(OSError):  # `alone` reports a lock that cannot be made.
+                    _took(self._running)
 
     def _watch(self) -> None:
         lock, waits = filelock.FileLock(lock_path()), 0
@@ -141,6 +155,15 @@ class Turns:
             if waits == round(_LONG_WAIT_S / _WATCH_S):
                 self._say(f"Waiting for another search, which holds {lock_path()}")
             self._settle()
+
+
+def _wait_for_others_to_pause() -> None:
+    deadline = time.monotonic() + _MAX_SETTLE_S
+    for path in glob.glob(f"{glob.escape(str(lock_path()))}.*.running"):
+        with contextlib.suppress(OSError):
+            with filelock.FileLock(path, timeout=max(0, deadline - time.monotonic())):
+                pass
+            os.unlink(path)  # Its search may have been killed. If not, it makes the file again.
 
 
 def _took(lock: filelock.BaseFileLock) -> bool:

@@ -74,10 +74,10 @@ def test_the_turns_are_fitted_to_a_program_that_ends(race):
 
 
 @pytest.mark.slow
-def test_turns_that_are_to_last_go_on_past_a_clear_order_until_the_program_ends(race):
-    assert [len(own.turns_us) for own in race("20000", length=50)] == [4, 4]
-    plain, other = race("20000", length=50, lasting_s=200)
-    assert (len(plain.turns_us), len(other.turns_us), other.ms, race.race.max_steps) == (21, 21, 20, 50)
+def test_turns_that_are_to_last_fit_the_fastest_run_and_go_on_until_the_program_ends(race):
+    assert [len(own.turns_us) for own in race("20000", length=70)] == [4, 4]
+    plain, other = race("20000", length=70, lasting_s=200)
+    assert (len(plain.turns_us), len(other.turns_us), other.ms, race.race.max_steps) == (12, 12, 20, 70)
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ _TURN_US, _LONG_STEP_US = 0.1e6, 0.5e6
 _TRIAL_STEPS = 3  # They show what a step takes alone.
 _STEADY_RATIO, _CLEAR_RATIO = 1.015, 1.25
 _MAX_TURN_STEPS = 200
+_MAX_STRETCH = 5  # Of the first entrant's turn, for the sake of a faster one.
 _WAKING_SHARE = 4  # One in so many of a turn's steps is not counted: caches are cold and queues are empty.
 _MAX_TURN_S, _MAX_SLOWDOWN = 60, 20
 _HOPELESS_RATIO = 2  # What is this much slower than the first entrant gets only the fewest turns.
@@ -108,7 +109,7 @@ class Race:
             times: dict[Runner, list[float]] = {runner: [] for runner in runners if not runner.has_ended}
             if times:
                 with self.turns.alone():
-                    self._take_turns(times, time.monotonic() + min(lasting_s, self.budget.left_s / 2))
+                    self._take_turns(times, min(lasting_s, self.budget.left_s / 2))
         heat = next(self._heats)
         return [_result(runner, times.get(runner, []), heat) for runner in runners]
 
@@ -130,15 +131,18 @@ class Race:
 
         wait_until(is_over)
 
-    def _take_turns(self, times: dict[Runner, list[float]], not_before: float) -> None:
+    def _take_turns(self, times: dict[Runner, list[float]], lasting_s: float) -> None:
         """Give all the same steps in each turn, so that neither drift nor the sizes of the batches favour one."""
-        first = next(iter(times))
+        first, not_before = next(iter(times)), time.monotonic() + lasting_s
         done = max(runner.step_count for runner in times)
         if first.step_us < _LONG_STEP_US and (self.max_steps or math.inf) > done + _TRIAL_STEPS + 2 * _TURNS:
             done += _TRIAL_STEPS
             for runner in times:
                 self._ran(runner, done)
-        count, length = self._plan(first.step_us, done)
+        pace_us = first.step_us
+        if lasting_s > 0:  # The fastest gets whole turns too: its first few steps after a pause are slow.
+            pace_us = max(min(runner.step_us for runner in times), pace_us / _MAX_STRETCH)
+        count, length = self._plan(pace_us, done)
         counted = length - (length > 1) * max(1, length // _WAKING_SHARE)
         for turn in itertools.count():
             is_decided = turn >= count or (turn >= MIN_TURNS and _are_clear(times.values()))

@@ -181,6 +181,42 @@ def test_each_replay_draws_new_random_numbers_and_a_seed_repeats_them(graphed):
     assert graphed.replayed == 7
 
 
+class Language(nn.Module):
+    """With tied weights, both kinds of dropout, and a graph break before the loss."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.joint = nn.Embedding(64, 32), nn.Linear(32, 96)
+
+    def forward(self, one_hot, labels):
+        hidden = nn.functional.dropout(one_hot @ self.words.weight, 0.1)
+        parts = self.joint(hidden).view(2, 16, 3, 2, 16).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(*parts, dropout_p=0.1, is_causal=True)
+        logits = (hidden + attended.transpose(1, 2).flatten(2)) @ self.words.weight.T
+        torch._dynamo.graph_break()
+        return nn.functional.cross_entropy(logits.flatten(0, 1), labels)
+
+
+def test_a_long_run_has_the_very_losses_of_the_same_code_without_replays(graphed, monkeypatch):
+    def losses():
+        torch.manual_seed(0)
+        model, tokens = Language().to(graphed.device), torch.randint(64, (2, 17), device=graphed.device)
+        compiled, optimizer, seen = torch.compile(model), torch.optim.AdamW(model.parameters(), 0.01), []
+        for _ in range(100):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16, enabled=graphed.device == "cuda"):
+                loss = compiled(nn.functional.one_hot(tokens[:, :-1], 64).float(), tokens[:, 1:].flatten())
+            loss.backward()
+            optimizer.step()
+            seen.append(loss.item())
+        return seen
+
+    replayed, replays = losses(), graphed.replayed
+    monkeypatch.setattr(graphs, "graph_stream", lambda device: None)
+    assert replayed == losses()
+    assert graphed.replayed == replays > 380
+
+
 def test_blocks_share_a_compilation_but_not_their_weights(graphed, at_exit):
     class Stack(nn.Sequential):
         pass
@@ -261,7 +297,7 @@ def test_the_backward_pass_copies_no_keys_or_values_of_a_joint_projection(graphe
     assert (graphed.recorded, 4 in copied) == (2, False)
 
 
-@pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION"])
+@pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"])
 def test_both_passes_of_attention_use_one_dropout_mask(graphed, backend):
     if graphed.device == "cpu":
         pytest.skip("only a GPU's kernels draw the mask again")

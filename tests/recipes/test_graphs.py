@@ -1,6 +1,7 @@
 """Programs that would break under plain CUDA graphs give eager's results, and are still replayed."""
 
 import copy
+import gc
 import itertools
 
 import pytest
@@ -236,6 +237,30 @@ def test_blocks_share_a_compilation_but_not_their_weights(graphed, at_exit):
         del nn.Sequential._call_impl
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == before + 1
     assert graphed.replayed >= 24
+
+
+def test_each_fold_of_a_cross_validation_frees_the_graphs_of_the_last(graphed):
+    def program(model):
+        for batch in batches(graphed.device, [6] * 5):
+            model.zero_grad()
+            model(batch).square().mean().backward()
+        return [weight.grad for weight in model.parameters()]
+
+    models = [network(graphed.device) for _ in range(4)]
+    for fold in range(1, 5):
+        gc.collect()
+        assert_as_in_eager(program, models.pop())
+        assert (graphed.recorded, len(graphs._variants)) == (2 * fold, 2)
+
+
+def test_weights_that_are_made_anew_at_known_addresses_are_not_recorded_again(cpu_graphs):
+    replayer = graphs.Replayer(lambda inputs: [inputs[0] * 2], [0], (), is_backward=False)
+    places, used = [torch.ones(3).numpy(), torch.zeros(3).numpy()], []
+    for place in places * 5:
+        used += graphs.replays_of(lambda: replayer([nn.Parameter(torch.from_numpy(place), False)]))  # noqa: B023
+    assert graphs._deleted_weights
+    assert used[2:] == used[2:4] * 4
+    assert all(used[2:4])
 
 
 def test_only_so_many_shapes_are_recorded(graphed):

@@ -26,6 +26,7 @@ _MAX_VARIANTS = 1024  # Of shapes and addresses that are remembered of one funct
 _variants: weakref.WeakSet[_Variant] = weakref.WeakSet()  # Those that have a recording.
 _graph_addresses: set[int] = set()  # Of the tensors that forward recordings hand out.
 _lent_addresses: set[int] = set()  # Of the results of all recordings, which the next graph reads where they are.
+_deleted_weights: list[Any] = []  # That a recording reads. Its memory would be held for a model that is gone.
 _replays = threading.local()
 
 
@@ -99,6 +100,8 @@ class _Recording:
             self.n_bytes = reserved_and_total_bytes(device)[0] - before
         self.n_bytes += sum(own[i].untyped_storage().nbytes() for i in copied)
         self.fixed_addresses = {inputs[i].data_ptr() for i in in_place}
+        weights = (inputs[i].untyped_storage() for i in in_place if isinstance(inputs[i], torch.nn.Parameter))
+        self._watched = [weakref.ref(weight, _deleted_weights.append) for weight in weights]
         self._copied_in = [(i, _compact(own[i]).detach()) for i in copied]
         self._passed_on: list[tuple[int, int, Any]] = []  # Outputs that are inputs, or views of them.
         given = {_memory_of(inputs[i]): i for i in in_place}
@@ -171,6 +174,7 @@ def drop_recordings() -> None:
     _variants.clear()
     _graph_addresses.clear()
     _lent_addresses.clear()
+    _deleted_weights.clear()
 
 
 class Replayer:
@@ -230,6 +234,9 @@ class Replayer:
             torch.is_inference_mode_enabled(),
         )
         if (variant := self._variants.get(key)) is None:
+            # Only at new addresses: a program that offloads its weights deletes them in every step.
+            if _deleted_weights and not self._is_backward:
+                drop_recordings()
             if len(self._variants) >= _MAX_VARIANTS:
                 self._variants = {key: known for key, known in self._variants.items() if known.recording}
             return self._variants.setdefault(key, _Variant())

@@ -8,6 +8,7 @@ It runs steps until it is stopped. With --clock, it times a round of steps for e
 from __future__ import annotations
 
 import argparse
+import gc
 import itertools
 import sys
 from collections.abc import Callable
@@ -138,10 +139,12 @@ def main() -> None:
     clock(step, len(LENGTHS) if options.workload == "minilm" else 1)
     for seed in range(options.seeds if losses else 0):
         if seed:
+            del step
+            gc.collect()
             losses = []
             step = step_of(options.workload, options.way, seed, losses)
         while len(losses) < LOSS_STEP:
-            step()
+            seconds_each(step, 1)  # Steps left in the GPU's queue would run on while this program is paused.
         report(**{f"loss_{seed}": losses[-1]})
 
 

@@ -92,16 +92,15 @@ def _recipes(figures: dict[str, Figures], uncompiled: list[str]) -> str:
 
 
 def _losses(figures: dict[str, Figures]) -> str:
+    def spread(losses: list[float]) -> str:
+        return f"{statistics.mean(losses):.3g} ({min(losses):.3g} to {max(losses):.3g})" if losses else "-"
+
     rows: list[list[str | float | None]] = [
-        [
-            model,
-            *(next(iter(own.losses.get(way, [])), None) for way in ("recipe", "by-hand", "eager")),
-            ", ".join(map(shown, eager[1:])),
-        ]
+        [model, *(spread(own.losses.get(way, [])) for way in ("eager", "by-hand", "recipe"))]
         for model, own in figures.items()
-        if (eager := own.losses.get("eager"))
+        if own.losses.get("eager")
     ]
-    return _table(["Loss at step 200", "Recipe", "By hand", "Eager", "Eager, other seeds"], rows)
+    return _table(["Loss at step 200: mean of the seeds, and range", "Eager", "By hand", "Recipe"], rows)
 
 
 def _cpu_table(figures: dict[str, Figures]) -> str:

@@ -88,7 +88,7 @@ class Bench:
         seeds = SEEDS if way in ("eager", "by-hand") else 0
         with Turns(self.say) as turns:
             run = self._clocked(self._plain(model, way), seeds, self.folder / f"{model}-{way}.first.log", turns)
-            self.figures[model].losses[way] = run.losses()
+            self.figures[model].losses[way] = run.finish()
         self.say(f"{model}, {way}: {'failed' if run.process.returncode else 'prepared'}")
 
     def clock(self, model: str, rivals: Sequence[str], seeds: int = 0) -> None:
@@ -110,9 +110,8 @@ class Bench:
                 times = run.values("round_")
                 figures.ms[label] = statistics.median(times) if len(times) == ROUNDS else None
                 self.say(f"{model}, {label}: {optimize_tables.shown(figures.ms[label])} ms")
-                run.end()
-            if seeds and "recipe" in runs:
-                figures.losses["recipe"] = runs["recipe"].losses()
+            losses = {label: run.finish() for label, run in runs.items()}
+        figures.losses["recipe"] = losses.get("recipe", [])
 
     def _plain(self, model: str, way: str) -> list[str]:
         return [self.python or sys.executable, PROGRAM, model, way]
@@ -153,12 +152,10 @@ class Clocked:
             self.process.stdin.write(b"\n")
         self.reaches(number, poll_s=0.01)
 
-    def end(self) -> None:
+    def finish(self) -> list[float]:
+        """Let the program end, and return its losses."""
         assert self.process.stdin is not None
         self.process.stdin.close()
-
-    def losses(self) -> list[float]:
-        self.end()
         self.job.future.result()
         return self.values("loss_")
 

@@ -79,15 +79,16 @@ def test_a_copy_in_every_step_does_not_compile_in_every_step(runs):
     assert len(set(runs)) <= 2
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("compiles", [False, True])
-def test_a_view_that_channels_last_does_not_allow(runs, compiles):
+def test_a_view_that_channels_last_does_not_allow(runs, compiles, device):
     class Masked(nn.Conv2d):
         def forward(self, x):
             hidden = super().forward(x)
             hidden.view(len(x), -1)[:, 1] = 0
             return hidden
 
-    model, x = Masked(3, 4, 3).eval(), torch.randn(2, 3, 5, 5)
+    model, x = Masked(3, 4, 3, device=device).eval(), torch.randn(2, 3, 5, 5, device=device)
     expected = model(x)
     if compiles:
         modules.compile_modules(["Masked"])

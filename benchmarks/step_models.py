@@ -121,9 +121,10 @@ def compiled(workload: Workload, *, graphs: bool) -> Any:
     model = workload.model.to(DEVICE).train(workload.optimizer is not None)
     if workload.optimizer is not None or not getattr(model, "can_generate", bool)():
         return torch.compile(model, mode="reduce-overhead" if graphs else None)
-    model.forward = torch.compile(model.forward)
-    if graphs:
+    if graphs:  # transformers then compiles with CUDA graphs, but not a `forward` that is compiled already.
         model.generation_config.cache_implementation = "static"
+    else:
+        model.forward = torch.compile(model.forward)
     return model
 
 

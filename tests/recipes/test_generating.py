@@ -72,6 +72,33 @@ def test_padding_sampling_stopping_streaming_other_lengths_and_new_weights(graph
     assert 0 < graphed.replayed <= 16  # Of 90 tokens, the others skipped Dynamo.
 
 
+def test_rows_end_where_transformers_ends_them(graphed, speed_up):
+    class EndsOnOdd(transformers.EosTokenCriteria):
+        def __call__(self, tokens, scores):
+            return (tokens[:, -1] % 2 == 1) & (tokens.shape[1] > 9)
+
+    class NoEvenTokens(transformers.MinLengthLogitsProcessor):
+        def __call__(self, tokens, scores):
+            return scores.index_fill(1, torch.arange(0, 50, 2, device=scores.device), -torch.inf)
+
+    ends = list(range(3, 25))
+    cases = [
+        {"eos_token_id": ends},
+        *({"eos_token_id": ends, "min_new_tokens": count} for count in range(1, 5)),
+        {"eos_token_id": ends, "min_length": 12},
+        {"eos_token_id": ends, "min_new_tokens": 2, "do_sample": True},
+        {"eos_token_id": None, "stopping_criteria": [lambda tokens, scores: tokens[:, -1] % 3 == 0]},
+        {"stopping_criteria": [transformers.MaxLengthCriteria(9)]},
+        {"stopping_criteria": [EndsOnOdd(2)]},
+        {"logits_processor": [NoEvenTokens(0, 2)]},
+    ]
+    model = decoder("llama", graphed.device)
+    expected, taken = [generate(model, 3, 6, **case).tolist() for case in cases], speed_up()
+    assert len({str(rows) for rows in expected}) == len(cases)
+    assert [generate(model, 3, 6, **case).tolist() for case in cases] == expected
+    assert len(taken) == len(cases)
+
+
 @pytest.mark.parametrize(("family", "more"), [("mistral", {"sliding_window": 4}), ("gpt2", {})])
 def test_other_families(graphed, speed_up, family, more):
     model = decoder(family, graphed.device, **more)

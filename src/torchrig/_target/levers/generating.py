@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from .choosing import Chooser
 from .graphs import graphs_of_eager_kernels, replace_inductors_replay, replays_of
 from .machine import warn
 from .modules import copy_of, on_module_classes
@@ -147,45 +148,26 @@ def _is_plain_call(model: Any, mixin: Any, tokens: Any, config: Any, inputs: dic
     )
 
 
-def _later(value: Any) -> Any:
-    """Return a function that waits for a tensor's copy on the host, but not for work that is launched after this."""
-    copy = value.to("cpu", non_blocking=True)
-    event = torch.cuda.current_stream(value.device).record_event() if value.is_cuda else None
-
-    def wait() -> Any:
-        if event is not None:
-            event.synchronize()
-        return copy
-
-    return wait
-
-
 def _generate_tokens(
-    model: Any, decoder: _Decoder, state: _DecodeState, tokens: Any, call: dict[str, Any], inputs: dict[str, Any]
+    model: Any, decoder: _Decoder, state: _DecodeState, chooser: Chooser, tokens: Any, call: dict[str, Any]
 ) -> Any:
-    process, stop, config = call["logits_processor"], call["stopping_criteria"], call["generation_config"]
-    mask, positions, streamer = inputs["attention_mask"], inputs.get("position_ids"), call.get("streamer")
+    inputs, config, streamer = call["model_kwargs"], call["generation_config"], call.get("streamer")
+    mask, positions = inputs["attention_mask"], inputs.get("position_ids")
     if positions is None:
         positions = (mask.long().cumsum(-1) - 1).masked_fill(mask == 0, 1)
-    pads = len(tokens) > 1 and any(hasattr(criterion, "eos_token_id") for criterion in stop)
-    finished = torch.zeros(len(tokens), dtype=torch.bool, device=tokens.device)
     last_position = min(config.max_length, getattr(model.config, "max_position_embeddings", None) or config.max_length)
     decoder.start(model, state, tokens, mask, positions)
     while True:
-        scores = process(tokens, state.logits.clone())
-        chosen = torch.multinomial(scores.softmax(-1), 1) if config.do_sample else scores.argmax(-1, keepdim=True)
-        if pads:
-            chosen = torch.where(finished[:, None], config._pad_token_tensor.to(tokens.device), chosen)
+        chosen = chooser.choose(tokens, state.logits)
         tokens = torch.cat([tokens, chosen], dim=1)
         if streamer is not None:
             streamer.put(chosen[:, 0].cpu())
-        finished = finished | stop(tokens, None)
-        have_finished = _later(finished)
+        is_done = chooser.ask_if_done(tokens, chosen)
         # A GPU starts on the next token before the host knows whether that is needed.
         is_ahead = tokens.is_cuda and tokens.shape[1] < min(last_position, state.mask.shape[1])
         if is_ahead:
             decoder.step(model, state, chosen)
-        if all(have_finished().tolist()):
+        if is_done():
             break
         if tokens.shape[1] > state.mask.shape[1]:
             state = decoder.state_for(model, tokens, config.max_length)
@@ -230,10 +212,11 @@ def _replace_sampling(mixin: Any, triton: bool) -> None:
                 stack.callback(decoder.lock.release)
                 try:
                     state = decoder.state_for(model, tokens, config.max_length)
+                    chooser = Chooser(call, state.logits)
                 except Exception as error:  # Another version of transformers, or no memory for the cache.
                     decoder.give_up(error)
                 else:
-                    return _generate_tokens(model, decoder, state, tokens, call, inputs)
+                    return _generate_tokens(model, decoder, state, chooser, tokens, call)
         return usual(model, tokens, *args, **kwargs)
 
     mixin._sample, mixin._prepare_cache_for_generation = sample, noting_cache
